@@ -1,0 +1,1 @@
+"""Teach vision-language models to reason by RL with verifiable rewards."""
