@@ -1,0 +1,38 @@
+"""The strict training reward.
+
+A policy learns whatever its reward lets through, so in doubt the answer is wrong: there is no guess, no tolerance and
+no search for the gold inside a longer answer. Text is never executed, and the work is bounded by its size.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .choices import bare_letter, named_options
+from .compare import compare
+from .extract import extract_answer
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The outcome for one reply."""
+
+    correct: bool
+    extracted: str | None  # the answer as the reply wrote it
+    reason: str  # for people who read rollouts, such as "different number"
+
+
+def verify(response: str, gold: str, choices: Sequence[str] | None = None) -> Verdict:
+    """Grade a reply. With `choices`, the gold is an option's letter or its text."""
+    choices = choices or ()
+    answer = extract_answer(response, choices)
+    if answer is None:
+        return Verdict(False, None, "no answer")
+    if expected := named_options(gold, choices):
+        if not (given := named_options(answer, choices)):
+            return Verdict(False, answer, "names no single option")
+        correct, kind = given <= expected, "option"
+    elif (letter := bare_letter(gold)) and letter.isupper():  # the options are written in the question
+        correct, kind = (bare_letter(answer) or "").upper() == letter, "option"
+    else:
+        correct, kind = compare(answer, gold)
+    return Verdict(correct, answer, f"{'same' if correct else 'different'} {kind}")
