@@ -12,19 +12,21 @@ from .units import PERCENT, unit_name
 
 _DECIMAL = r"(?:(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d+)?|\.\d+)"
 _EXPONENT = r"[+-]?\d{1,3}"  # three digits keep every integer small
+_TIMES_TEN_TO_THE = r"\ ?(?:\\times|\\cdot|[x*·])\ ?10\ ?\^\ ?"
 _QUANTITY = re.compile(
     rf"""
     (?P<sign>[+-]?)\ ? (?:(?P<currency>[$€£¥₹])\ ?)? (?P<inner_sign>[+-]?)
     (?:
         (?:(?P<whole>\d+)\ )? (?P<top>{_DECIMAL}) \ ?/\ ? (?P<bottom>-?{_DECIMAL})
       | (?P<decimal>{_DECIMAL})
-        (?: e(?P<e>{_EXPONENT}) | \ ?(?:\\times|\\cdot|[x*·])\ ?10\ ?\^\ ?(?P<power>{_EXPONENT}|\{{\ ?{_EXPONENT}\ ?\}}) )?
+        (?: e(?P<e>{_EXPONENT}) | {_TIMES_TEN_TO_THE} (?P<power>{_EXPONENT}|\{{\ ?{_EXPONENT}\ ?\}}) )?
     )
     (?:\ (?P<scale>thousand|million|billion|trillion)\b)?
     (?P<unit>.*)
     """,
     re.VERBOSE | re.ASCII,
 )
+# Each argument is a signed number in braces or one bare digit. No digit may follow, or it would join the denominator.
 _LATEX_FRACTION = re.compile(
     r"\\frac ?(?:\{ ?(-?) ?([\d.,]+) ?\}|(\d)) ?(?:\{ ?(-?) ?([\d.,]+) ?\}|(\d)(?![\d.,]))(?![\d.,e])"
 )
@@ -56,7 +58,7 @@ def parse_quantity(text: str) -> Quantity | None:
     match = _QUANTITY.fullmatch(_LATEX_FRACTION.sub(_as_plain_fraction, text).replace("  ", " ").strip())
     if not match or (match["sign"] and match["inner_sign"]) or (value := _magnitude(match)) is None:
         return None
-    # Set against the digits, most single letters are not units: the 1990s, 2n.
+    # Set against the digits, a single letter other than g or m is no unit: the 1990s, 2n.
     if re.fullmatch(r"[a-fh-ln-z](?:\^.*)?", match["unit"]):
         return None
     units = {unit_name(unit.strip()) for unit in (match["currency"], match["unit"]) if unit}

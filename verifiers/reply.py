@@ -1,7 +1,7 @@
 """Locate the reasoning and the answer in a reply.
 
 Everything is a character offset, because a tag is several ordinary tokens that merge with their neighbours.
-The reward and the token weights both come from `find_answer`, so the words that are credited are those that were graded.
+The reward and the token weights both come from `find_answer`, so the words credited are those that were graded.
 """
 
 import re

@@ -21,7 +21,7 @@ _REWRITES = [
         (r"(?<!\\)\$\$?((?:\\.|[^$\\])+)\$\$?|\\[(\[](.+?)\\[)\]]", r" \1\2 "),  # math delimiters, in pairs
         (r"\{,\}|,\\!|(?<=\d)\\,(?=\d{3}\b)", ","),  # LaTeX's thousands separators
         (r"\\(?:left|right|displaystyle|quad)(?![a-zA-Z])|\\[,;:! ]", " "),
-        (r"(?<=[\w}])~", " "),  # a tie; at the start it means "roughly"
+        (r"~(?= ?[a-zA-Z%])", " "),  # a tie before a unit; before a number it means "roughly"
         (r"\\[dt]frac", r"\\frac"),
         (r"\^ *(?:\\circ|\{ *\\circ *\})|\\degree", "°"),
         (r"\\([%$&#])", r"\1"),
