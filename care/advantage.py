@@ -1,0 +1,114 @@
+"""CARE's credit assignment (arXiv 2512.19554), as pure functions over one group of rollouts.
+
+Where there is a right rollout: pick the anchor (1), its hard negatives (2), repair one (3, in `methods/care.py`), and
+score that subgroup (4). Where there is none: the rescue (5). Then spread each advantage over tokens by region (6).
+
+Three things are ours, each with a switch that restores the paper: well-formed rollouts come first as anchors, the
+rescue has a strength, and reasoning has a floor on its share of a positive's credit.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+EPSILON = 1e-6
+
+
+def z_scores(rewards: Sequence[float], ddof: int = 0) -> np.ndarray:
+    """(r − mean) / (std + ε). CARE takes the population's std; GRPO the sample's, `ddof=1`."""
+    r = np.asarray(rewards, dtype=np.float64)
+    if (r == r[0]).all():  # exactly zero: the mean of equal numbers may round to another, and ε would magnify that
+        return np.zeros_like(r)
+    return (r - r.mean()) / (r.std(ddof=ddof) + EPSILON)
+
+
+# 1. The anchor
+
+
+def anchor(
+    correct: Sequence[bool], well_formed: Sequence[bool], think_tokens: Sequence[int], answer_tokens: Sequence[int]
+) -> int | None:
+    """The right rollout that thinks least, then answers shortest. A bare answer would always win, so form comes first."""
+    right = [i for i, is_right in enumerate(correct) if is_right]
+    return min(right, key=lambda i: (not well_formed[i], think_tokens[i], answer_tokens[i]), default=None)
+
+
+# 2. Hard negatives
+
+
+def cosine_distances(embeddings: np.ndarray) -> np.ndarray:
+    """[n, width] -> [n, n]"""
+    unit = embeddings.astype(np.float64)
+    unit /= np.maximum(np.linalg.norm(unit, axis=1, keepdims=True), 1e-12)
+    return 1 - unit @ unit.T
+
+
+def farthest_first(distances: np.ndarray, candidates: Sequence[int], first: int, count: int) -> list[int]:
+    """Starting from `first`, keep adding the candidate that is farthest from its nearest chosen one."""
+    chosen = [first]
+    while len(chosen) < min(count, len(candidates)):
+        chosen.append(max((i for i in candidates if i not in chosen), key=lambda i: distances[i, chosen].min()))
+    return chosen
+
+
+def hard_negatives(distances: np.ndarray, anchor: int, failures: Sequence[int], k: int, m: int) -> list[int]:
+    """K′ = min(K, failures) unlike each other, of the M failures nearest the anchor. The nearest is first."""
+    nearest = sorted(failures, key=lambda i: distances[anchor, i])[:m]
+    return farthest_first(distances, nearest, nearest[0], k) if nearest else []
+
+
+# 4. The subgroup's advantages
+
+
+def subgroup_advantages(rewards: Sequence[float], positive: Sequence[bool], scales: Sequence[float], k: int) -> np.ndarray:
+    """Positives keep their z-score and a negative gets −s·|z|, with its own s; then all are multiplied by √(K/K′).
+
+    With binary rewards the anchor's z-score is √K′, so the rescale gives it √K however few failures there were.
+    """
+    if all(positive):
+        return np.zeros(len(rewards))
+    raw = z_scores(rewards)
+    k_prime = len(rewards) - 1
+    return np.where(positive, raw, -np.asarray(scales) * np.abs(raw)) * math.sqrt(k / k_prime)
+
+
+# 5. The all-negative rescue
+
+
+def pseudo_anchor(total_logprobs: Sequence[float], well_formed: Sequence[bool]) -> int:
+    """The likeliest rollout. An empty reply would always win, so form comes first."""
+    return max(range(len(total_logprobs)), key=lambda i: (well_formed[i], total_logprobs[i]))
+
+
+def rescue_negatives(distances: np.ndarray, pseudo_anchor: int, k: int) -> list[int]:
+    others = [i for i in range(len(distances)) if i != pseudo_anchor]
+    return farthest_first(distances, others, max(others, key=lambda i: distances[pseudo_anchor, i]), k)
+
+
+def rescue_rewards(k_prime: int, gamma: float) -> list[float]:
+    """r′, the pseudo-anchor's first. They sum to zero."""
+    return [gamma] + [-gamma / k_prime] * k_prime
+
+
+def rescue_advantages(k_prime: int, k: int, gamma: float, scale: float, strength: float) -> np.ndarray:
+    """Step 4 on r′. The z-score cancels γ, so only `strength` (1 in the paper) makes this gentler than a true anchor."""
+    positive = [True] + [False] * k_prime
+    return strength * subgroup_advantages(rescue_rewards(k_prime, gamma), positive, [scale] * len(positive), k)
+
+
+# 6. Region weights
+
+
+def region_weights(in_answer: np.ndarray, right: bool, tau: float, floor: float) -> np.ndarray:
+    """w_t / (Σw + ε) over a rollout's sampled tokens: w is 1 in the answer, and elsewhere τ⁺ if it is right, else 0.
+
+    τ⁺ suits long rationales. On short ones it rises until the rest of the reply holds `floor` of the credit.
+    """
+    answer, rest = int(in_answer.sum()), int((~in_answer).sum())
+    if not answer or not rest:
+        w = np.ones(len(in_answer))
+    else:
+        tau = max(tau, floor / (1 - floor) * answer / rest)  # solves τ·rest / (τ·rest + answer) = floor
+        w = np.where(in_answer, 1.0, tau if right else 0.0)
+    return w / (w.sum() + EPSILON)

@@ -1,0 +1,75 @@
+"""Every config key but the methods' own, which stand beside each method."""
+
+from typing import Any
+
+from pydantic import Field
+
+from .prompting import PromptConfig
+from .section import Section
+
+
+class RunConfig(Section):
+    dir: str = Field("runs/default", min_length=1)
+    seed: int = Field(0, ge=0)
+    steps: int = Field(100, ge=0)
+    save_every: int = Field(50, ge=0)  # 0: only at the end
+    val_every: int = Field(50, ge=0)  # 0: only first and last
+    show_replies: int = Field(3, ge=0)
+
+
+class ModelConfig(Section):
+    path: str = Field(min_length=1)
+    train_tower: bool = False
+
+
+class DataConfig(Section):
+    train: str = Field(min_length=1)
+    val: str | None = None
+    prompts_per_step: int = Field(8, ge=1)
+    max_prompt_tokens: int = Field(4096, ge=1)  # a longer training row is skipped and counted, never cut
+
+
+class ColdStartConfig(Section):
+    steps: int = Field(0, ge=0)
+    data: str | None = None
+    prompts_per_step: int = Field(8, ge=1)
+    lr: float = Field(1e-5, gt=0)
+
+
+class SamplingConfig(Section):
+    max_tokens: int = Field(512, ge=1)
+    temperature: float = Field(1.0, gt=0)
+    top_p: float = Field(1.0, gt=0, le=1)
+
+
+class RewardConfig(Section):
+    format_weight: float = Field(0.1, ge=0, le=1)
+
+
+class OptimConfig(Section):
+    lr: float = Field(1e-6, gt=0)
+    warmup_steps: int = Field(0, ge=0)
+    weight_decay: float = Field(0.01, ge=0)
+    max_grad_norm: float = Field(1.0, gt=0)
+    updates_per_step: int = Field(1, ge=1)
+
+
+class MemoryConfig(Section):
+    """These trade memory for speed, and change no result beyond rounding."""
+
+    sampler_rows: int = Field(64, ge=1)
+    micro_batch_tokens: int = Field(2048, ge=1)
+    logit_rows: int = Field(512, ge=1)
+
+
+class Config(Section):
+    run: RunConfig = RunConfig()
+    model: ModelConfig
+    prompt: PromptConfig = PromptConfig()
+    data: DataConfig
+    cold_start: ColdStartConfig = ColdStartConfig()
+    method: Any  # the chosen method's own `Keys`
+    sampling: SamplingConfig = SamplingConfig()
+    reward: RewardConfig = RewardConfig()
+    optim: OptimConfig = OptimConfig()
+    memory: MemoryConfig = MemoryConfig()

@@ -1,0 +1,35 @@
+"""One short file per method. `method.name` is one of these, or a user's `path/to/file.py:Class`."""
+
+import difflib
+from typing import Any
+
+from ..errors import InputError
+from ..plugins import is_plugin, load_plugin
+from ..section import Section
+from .base import GroupKeys, Method
+from .care import CARE
+from .grpo import GRPO
+from .sft import SFT
+
+__all__ = ["CARE", "GRPO", "SFT", "GroupKeys", "Method", "method_class", "method_keys"]
+
+METHODS: dict[str, type[Method]] = {"care": CARE, "grpo": GRPO, "sft": SFT}
+
+
+def method_class(name: str) -> type[Method]:
+    if name in METHODS:
+        return METHODS[name]
+    if not is_plugin(name):
+        (nearest,) = difflib.get_close_matches(name.lower(), METHODS, n=1, cutoff=0)
+        raise InputError(
+            f"method.name: there is no method {name!r}; the nearest is {nearest}. "
+            f"Use {', '.join(METHODS)} or path/to/file.py:Class"
+        )
+    found = load_plugin(name)
+    if not (isinstance(found, type) and issubclass(found, Method)):
+        raise InputError(f"method.name: {name} is not a subclass of care.methods.Method")
+    return found
+
+
+def method_keys(section: dict[str, Any]) -> type[Section]:
+    return method_class(str(section.get("name", Method.Keys().name))).keys_for(section)

@@ -1,0 +1,55 @@
+"""The one seam between a method and the loop."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import Field
+
+from ..data import Problem, Stream
+from ..loss import TokenClip
+from ..policy import Policy
+from ..rollout import Batch
+from ..section import Section
+
+
+class Method(ABC):
+    """A method owns sampling, scoring and credit. The learner sees only the `Sample`s that it returns."""
+
+    class Keys(Section):
+        """The `method.*` config keys. A subclass extends them with its own."""
+
+        name: str = "care"
+
+    def __init__(self, keys: Any) -> None:
+        self.keys = keys
+
+    @classmethod
+    def keys_for(cls, section: dict[str, Any]) -> type[Section]:
+        """The keys that are valid, given the unchecked `method` section."""
+        return cls.Keys
+
+    @property
+    def needs_reference(self) -> bool:
+        """Whether any of its terms has a KL weight."""
+        return getattr(self.keys, "kl", 0) > 0
+
+    def check(self, problems: Sequence[Problem]) -> None:  # noqa: B027 - most methods take any problem
+        """Refuse data that this method cannot use. It runs before the model loads."""
+
+    @abstractmethod
+    def collect(self, policy: Policy, stream: Stream) -> Batch:
+        """One step's experience, on this rank."""
+
+
+class GroupKeys(Method.Keys):
+    """For methods that sample groups and train them by the clipped objective."""
+
+    group_size: int = Field(8, ge=2)
+    clip_low: float = Field(0.2, ge=0, le=1)
+    clip_high: float = Field(0.2, ge=0)
+    kl: float = Field(0.01, ge=0)
+
+    @property
+    def term(self) -> TokenClip:
+        return TokenClip(self.clip_low, self.clip_high, self.kl)

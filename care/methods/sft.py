@@ -1,0 +1,36 @@
+"""Supervised learning on traces. It is also the cold start.
+
+A trace with a `mistake` is taught twice: plainly, and as a repair, in which the mistake and the cue are given and
+only what follows is trained. So the model learns what the cue means, and does not learn to make the mistake.
+"""
+
+from collections.abc import Sequence
+
+from ..data import DataError, Problem, Stream
+from ..loss import Likelihood
+from ..policy import Policy
+from ..rollout import Batch, Sample
+from ..verifiers import THINK_OPEN
+from .base import Method
+
+
+class SFT(Method):
+    def check(self, problems: Sequence[Problem]) -> None:
+        for problem in problems:
+            if not (problem.reasoning or problem.response):
+                raise DataError(f"{problem.origin}: SFT and the cold start need a 'reasoning' or a 'response' field")
+            if problem.mistake and not problem.reasoning:
+                raise DataError(f"{problem.origin}: a 'mistake' needs the 'reasoning' that repairs it")
+
+    def collect(self, policy: Policy, stream: Stream) -> Batch:
+        settings, lead = policy.chat.settings, policy.chat.reply_lead
+        traces = []
+        for problem in stream.draw():
+            if prompt := policy.prompt(problem):
+                traces.append(policy.trace(problem, prompt, lead + settings.reply(problem)))
+                if problem.mistake:
+                    given = policy.encode(lead + THINK_OPEN + problem.mistake + settings.repair_cue)
+                    traces.append(policy.trace(problem, prompt, " " + settings.after_opening(problem), given))
+        for trace in traces:
+            trace.advantage = 1.0
+        return Batch([Sample.token_mean(trace, Likelihood()) for trace in traces])

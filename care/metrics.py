@@ -1,0 +1,64 @@
+"""What is logged. docs/run-folder.md explains every field."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from .distributed import World
+from .rollout import Batch, Rollout
+
+
+def score(correct: Sequence[bool]) -> dict[str, Any]:
+    """Accuracy with Wilson's 95% interval, which unlike the normal one holds near 0 and 1."""
+    n, z = len(correct), 1.959964
+    p = sum(correct) / n
+    middle, half = p + z * z / (2 * n), z * math.sqrt(p * (1 - p) / n + z * z / (4 * n * n))
+    low, high = ((middle + sign * half) / (1 + z * z / n) for sign in (-1, 1))
+    return {"accuracy": p, "count": n, "interval": [min(max(low, 0.0), p), max(min(high, 1.0), p)]}
+
+
+def batch_metrics(batch: Batch) -> dict[str, list[float]]:
+    """Means are over first attempts: a rollout that was given a start, such as a repair, would bias them."""
+    attempts = [rollout for rollout in batch.rollouts if rollout.chosen[0]]
+    outcomes = defaultdict(set)
+    for rollout in attempts:
+        outcomes[rollout.problem.id].add(rollout.correct)
+    return {
+        "accuracy": [rollout.correct for rollout in attempts],
+        "reward": [rollout.reward for rollout in attempts],
+        "well_formed": [rollout.well_formed for rollout in attempts],
+        "reply_tokens": [rollout.length for rollout in attempts],
+        "cut_off": [not rollout.stopped for rollout in attempts],
+        "mixed_groups": [len(seen) > 1 for seen in outcomes.values()],
+    } | batch.metrics
+
+
+def means(metrics: dict[str, list[float]], world: World) -> dict[str, float]:
+    """Over the values of all ranks. A metric with none is left out."""
+    merged = defaultdict(list)
+    for name, values in world.concat(list(metrics.items())):
+        merged[name] += values
+    return {name: math.fsum(values) / len(values) for name, values in merged.items() if values}
+
+
+def rollout_lines(step: int, rollouts: Sequence[Rollout], world: World) -> list[dict[str, Any]]:
+    """Those of all ranks, in the order in which their problems were drawn."""
+    own = [
+        (
+            rollout.problem.order,
+            {
+                "step": step,
+                "problem_id": rollout.problem.id,
+                "response": rollout.text,
+                "reward": rollout.reward,
+                "correct": rollout.correct,
+                "well_formed": rollout.well_formed,
+                "advantage": rollout.advantage,
+                "tokens": rollout.length,
+            }
+            | rollout.notes,
+        )
+        for rollout in rollouts
+    ]
+    return [line for _, line in sorted(world.concat(own), key=lambda entry: entry[0])]

@@ -1,0 +1,1 @@
+"""Our decoder under a vision tower from transformers. Nothing outside this folder imports transformers."""

@@ -1,0 +1,62 @@
+"""Matrix products, by the fastest fp32 kernel that torch ships.
+
+On x86 `F.linear` calls MKL, which runs at half the speed of oneDNN on AMD processors and is slow on the few rows of
+a decoding step everywhere. The choice is a fixed rule and not a timing, so that a run repeats bit for bit.
+"""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+_SMALLEST = 1 << 17  # below this many weights, setting up the call costs more than the product
+
+
+def _suits_onednn(weight: Tensor) -> bool:
+    return _HAS_ONEDNN and weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= _SMALLEST
+
+
+def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """x @ weight.T + bias, outside autograd."""
+    if weight.is_mkldnn or (x.numel() and _suits_onednn(weight)):
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return F.linear(x, weight, bias)
+
+
+def for_inference(weight: Tensor) -> Tensor:
+    """A copy of the weight in the layout that `product` reads fastest. It cannot be trained."""
+    return torch.ops.mkldnn._reorder_linear_weight(weight, 16) if _suits_onednn(weight) else weight.clone()
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return product(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        rows = grad.flatten(0, -2)
+        return (
+            product(grad, weight.T) if ctx.needs_input_grad[0] else None,
+            product(rows.T, x.flatten(0, -2).T) if ctx.needs_input_grad[1] else None,
+            rows.sum(0) if ctx.needs_input_grad[2] else None,
+        )
+
+
+class Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        weight = self.weight
+        if torch.is_grad_enabled():
+            return (_Product.apply if _suits_onednn(weight) else F.linear)(x, weight, self.bias)
+        return product(x, weight, self.bias)
+
+
+def adopt_linears(module: nn.Module) -> None:
+    """Make a transformers module use `Linear`. Its parameters and their names stay."""
+    for child in module.modules():
+        if type(child) is nn.Linear:
+            child.__class__ = Linear

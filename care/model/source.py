@@ -1,0 +1,109 @@
+"""Find a model's files, and refuse by name what the decoder does not cover, before any weight is read."""
+
+import importlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from huggingface_hub import snapshot_download
+from huggingface_hub.utils import disable_progress_bars
+
+from ..errors import InputError
+from .decoder import Shape
+
+TINY = "builtin:tiny"
+ARCHITECTURES = {"idefics3": "SmolVLM", "qwen2_5_vl": "Qwen2.5-VL"}  # each has a file of its name in this folder
+SMALL_FILES = ["*.json", "*.jinja", "merges.txt", "tokenizer.model"]
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str  # as the user wrote it
+    folder: Path
+    config: Any  # of transformers
+    shape: Shape
+
+    @property
+    def family(self) -> ModuleType:
+        """The architecture's file: its PREFIXES, Preprocessor and Tower."""
+        return importlib.import_module(f".{self.config.model_type}", __package__)
+
+    def weight_files(self) -> list[Path]:
+        if self.path != TINY and not Path(self.path).expanduser().is_dir():
+            _download(self.path, ["model*.safetensors"], revision=self.folder.name)
+        index = self.folder / "model.safetensors.index.json"
+        names = sorted(set(read_json(index)["weight_map"].values())) if index.exists() else ["model.safetensors"]
+        for name in names:
+            if not (self.folder / name).is_file():
+                raise InputError(f"{self.path}: {name} is missing (weights are read from safetensors, never from pickles)")
+        return [self.folder / name for name in names]
+
+
+def locate(path: str) -> Source:
+    """`path` is a folder, a hub id, or `builtin:tiny`."""
+    if path == TINY:
+        from .tiny import tiny_folder
+
+        folder = tiny_folder()
+    elif not (folder := Path(path).expanduser()).is_dir():
+        with disable_progress_bars():
+            folder = _download(path, SMALL_FILES)
+    if not (folder / "config.json").is_file():
+        raise InputError(f"{path}: there is no config.json, so this is not a model's folder")
+    model_type = read_json(folder / "config.json").get("model_type")
+    if model_type not in ARCHITECTURES:
+        known = " and ".join(f"{name} ({key})" for key, name in ARCHITECTURES.items())
+        raise InputError(f"{path}: the architecture {model_type!r} is not supported; these are: {known}")
+
+    from transformers import AutoConfig  # takes seconds, which a mistyped path should not wait for
+
+    config = AutoConfig.from_pretrained(folder)
+    return Source(path, folder, config, _shape(path, config))
+
+
+def read_json(file: Path) -> dict[str, Any]:
+    try:
+        return json.loads(file.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{file}: not valid JSON: {error}") from None
+
+
+def _download(path: str, patterns: list[str], revision: str | None = None) -> Path:
+    try:
+        return Path(snapshot_download(path, allow_patterns=patterns, revision=revision))
+    except (OSError, ValueError) as error:
+        reason = str(error).strip().splitlines()[0]
+        raise InputError(f"{path}: no such folder, and no such model could be fetched from the hub ({reason})") from None
+
+
+def _shape(path: str, config: Any) -> Shape:
+    text = config.text_config
+    rope = text.rope_parameters
+    unsupported = {
+        f"the decoder {text.model_type!r}": text.model_type not in ("llama", "qwen2_5_vl_text"),
+        f"the rope type {rope['rope_type']!r}": rope["rope_type"] not in ("default", "mrope"),
+        f"the activation {text.hidden_act!r}": text.hidden_act != "silu",
+        "sliding-window attention": "sliding_attention" in (getattr(text, "layer_types", None) or ()),
+        "a bias on every projection": getattr(text, "attention_bias", False) or getattr(text, "mlp_bias", False),
+        "a quantised checkpoint": getattr(config, "quantization_config", None),
+    }
+    for feature, present in unsupported.items():
+        if present:
+            raise InputError(f"{path}: {feature} is not supported")
+    is_qwen = text.model_type != "llama"
+    return Shape(
+        vocab=text.vocab_size,
+        width=text.hidden_size,
+        mlp_width=text.intermediate_size,
+        layers=text.num_hidden_layers,
+        heads=text.num_attention_heads,
+        kv_heads=text.num_key_value_heads,
+        head_dim=getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads,
+        qkv_bias=is_qwen,
+        norm_eps=text.rms_norm_eps,
+        rope_theta=rope["rope_theta"],
+        rope_sections=tuple(rope.get("mrope_section", (16, 24, 24))) if is_qwen else None,
+        context=text.max_position_embeddings,
+    )

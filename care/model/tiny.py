@@ -1,0 +1,89 @@
+"""`builtin:tiny`: a random Qwen2.5-VL of under a million weights, made offline. It reads any text and image."""
+
+import atexit
+import json
+import shutil
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import torch
+from tokenizers import pre_tokenizers, trainers
+from transformers import Qwen2_5_VLConfig, Qwen2_5_VLForConditionalGeneration, Qwen2Tokenizer
+from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import Qwen2VLImageProcessorPil
+from transformers.utils import logging
+
+from ..data import generate
+from ..data.generated import TASKS
+from ..prompting import PromptConfig
+
+_SPECIAL = ["<|im_start|>", "<|im_end|>", "<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"]
+_TEMPLATE = (
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n"
+    "{% if message.content is string %}{{ message.content }}{% else %}{% for part in message.content %}"
+    "{{ '<|vision_start|><|image_pad|><|vision_end|>' if part.type == 'image' else part.text }}"
+    "{% endfor %}{% endif %}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+
+
+@cache
+def tiny_folder() -> Path:
+    """The same model every time, in a folder that lasts as long as the process."""
+    folder = Path(tempfile.mkdtemp(prefix="care-tiny-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    tokenizer = _tokenizer()
+    _, stop, vision_start, vision_end, image, video = tokenizer.convert_tokens_to_ids(_SPECIAL)
+    config = Qwen2_5_VLConfig(
+        text_config={
+            "vocab_size": len(tokenizer) + 4,  # spare rows, as the real models have
+            "hidden_size": 96,
+            "intermediate_size": 256,
+            "num_hidden_layers": 2,
+            "num_attention_heads": 4,
+            "num_key_value_heads": 2,
+            "rope_parameters": {"rope_type": "default", "rope_theta": 1000.0, "mrope_section": [4, 4, 4]},
+            "bos_token_id": None,
+            "eos_token_id": stop,
+            "initializer_range": 0.05,
+        },
+        vision_config={
+            "depth": 2,
+            "hidden_size": 32,
+            "intermediate_size": 64,
+            "num_heads": 2,
+            "out_hidden_size": 96,
+            "window_size": 56,
+            "fullatt_block_indexes": [1],
+        },
+        image_token_id=image,
+        video_token_id=video,
+        vision_start_token_id=vision_start,
+        vision_end_token_id=vision_end,
+    )
+    logging.disable_progress_bar()
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        Qwen2_5_VLForConditionalGeneration(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    Qwen2VLImageProcessorPil().save_pretrained(folder)
+    return folder
+
+
+def _tokenizer() -> Qwen2Tokenizer:
+    """Bytes, plus merges for the words of the generated tasks. As in real tokenizers, a tag is several tokens."""
+    settings = PromptConfig()
+    corpus = ["system\nuser\nassistant", settings.repair_cue]
+    for problem in (problem for task in TASKS for problem in generate(task, "train", pictures=24, seed=0)):
+        corpus += [*settings.user_turn(problem), settings.reply(problem)]
+    backend = Qwen2Tokenizer().backend_tokenizer
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    backend.train_from_iterator(corpus, trainers.BpeTrainer(vocab_size=1000, initial_alphabet=alphabet, show_progress=False))
+    learned = json.loads(backend.to_str())["model"]
+    return Qwen2Tokenizer(
+        vocab=learned["vocab"],
+        merges=[tuple(pair) for pair in learned["merges"]],
+        eos_token="<|im_end|>",
+        extra_special_tokens=_SPECIAL,
+        chat_template=_TEMPLATE,
+    )

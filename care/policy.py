@@ -1,0 +1,122 @@
+"""All that a method may ask of a model: sample, continue a rollout, score, and dress a trace as a rollout."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .data import PictureError, Problem
+from .distributed import World
+from .errors import InputError
+from .packing import Tokens
+from .rollout import Prompt, Rollout, overlapping
+from .sampler import Completion, Decoding, Request, Sampler
+from .verifiers import parse_reply, verify
+
+if TYPE_CHECKING:
+    from .model.chat import Chat  # brings in transformers, which checking a config should not wait for
+
+
+class Policy:
+    def __init__(
+        self,
+        chat: Chat,
+        sampler: Sampler,
+        decoding: Decoding,
+        world: World,
+        seed: int = 0,
+        format_weight: float = 0.1,
+        max_prompt_tokens: int | None = None,
+    ) -> None:
+        """With `max_prompt_tokens`, a problem that cannot be put to the model is skipped; without, it is an error."""
+        self.chat, self.sampler, self.decoding, self.world = chat, sampler, decoding, world
+        self.seed, self.format_weight, self.max_prompt_tokens = seed, format_weight, max_prompt_tokens
+        self.on_finish: Callable[[], object] = lambda: None  # called as each rollout ends
+        self.start_step(0)
+
+    def start_step(self, step: int) -> None:
+        self.step = step
+        self.decoded_tokens = 0
+        self.undecodable: list[str] = []  # a message for each problem that was skipped
+        self.too_long: list[str] = []
+        self._draws: Counter[str] = Counter()
+
+    def sample(self, problems: Sequence[Problem], count: int, embed: bool = False) -> list[list[Rollout]]:
+        """A group of `count` scored rollouts for each problem that was not skipped. `embed` fills `Rollout.embedding`."""
+        starts = [(problem, Tokens(prompt, [])) for problem in problems if (prompt := self.prompt(problem))]
+        return self._generate(starts, count, embed)
+
+    def extend(self, rollouts: Sequence[Rollout], given: Sequence[list[int]]) -> list[Rollout]:
+        """For each rollout, a new one from its prompt that begins with the given ids and has a full budget after them."""
+        starts = [(rollout.problem, Tokens(rollout.prompt, ids)) for rollout, ids in zip(rollouts, given, strict=True)]
+        return [rollout for (rollout,) in self._generate(starts, 1, embed=False)]
+
+    def trace(self, problem: Problem, prompt: Prompt, text: str, given: Sequence[int] = ()) -> Rollout:
+        """A rollout in which the policy is taken to have chosen `text` and then stopped."""
+        return self._rollout(problem, prompt, given, [*self.encode(text), self.chat.stop_id], [])
+
+    def encode(self, text: str) -> list[int]:
+        return self.chat.text.encode(text)
+
+    def prompt(self, problem: Problem) -> Prompt | None:
+        """None if the problem is skipped, which is counted and reported."""
+        try:
+            prompt = self.chat.prompt(problem)
+        except PictureError as error:
+            if self.max_prompt_tokens is None:
+                raise
+            self.undecodable.append(str(error))
+            return None
+        context = self.chat.source.shape.context
+        limit, reason = context - self.decoding.max_tokens, f"the model's context of {context} less the reply's budget"
+        if self.max_prompt_tokens is not None and self.max_prompt_tokens < limit:
+            limit, reason = self.max_prompt_tokens, "data.max_prompt_tokens"
+        if len(prompt.ids) <= limit:
+            return prompt
+        message = f"{problem.origin}: the prompt has {len(prompt.ids)} tokens, and the limit is {limit} ({reason})"
+        if self.max_prompt_tokens is None:
+            raise InputError(message)
+        self.too_long.append(message)
+        return None
+
+    def _generate(self, starts: list[tuple[Problem, Tokens]], count: int, embed: bool) -> list[list[Rollout]]:
+        pool = self._reasoning_tokens if embed else None
+        requests = [Request(start, [self._seed(problem) for _ in range(count)], pool) for problem, start in starts]
+        finished: dict[tuple[int, int], Rollout] = {}
+        for completion in self.sampler.generate(requests, self.decoding):
+            finished[completion.request, completion.index] = self._scored(*starts[completion.request], completion)
+            self.decoded_tokens += len(completion.ids)
+            self.on_finish()
+        return [[finished[request, index] for index in range(count)] for request in range(len(starts))]
+
+    def _seed(self, problem: Problem) -> int:
+        """From the run, the step, the problem and how often it was sampled in the step; never from the rank."""
+        self._draws[problem.id] += 1
+        name = repr((self.seed, self.step, problem.id, self._draws[problem.id]))
+        return int.from_bytes(hashlib.sha256(name.encode()).digest()[:16])
+
+    def _reasoning_tokens(self, ids: list[int]) -> np.ndarray:
+        text, offsets = self.chat.text.decode(ids)
+        inside = overlapping(offsets, parse_reply(text).think)
+        return inside if inside.any() else ~inside
+
+    def _scored(self, problem: Problem, start: Tokens, completion: Completion) -> Rollout:
+        rollout = self._rollout(problem, start.prompt, start.continuation, completion.ids, completion.logprobs)
+        rollout.temperature, rollout.embedding = self.decoding.temperature or 1.0, completion.pooled
+        rollout.correct = verify(rollout.text, problem.answer, problem.choices).correct
+        rollout.well_formed = parse_reply(rollout.text, self.chat.settings.style).well_formed
+        rollout.reward = (1 - self.format_weight) * rollout.correct + self.format_weight * rollout.well_formed
+        return rollout
+
+    def _rollout(
+        self, problem: Problem, prompt: Prompt, given: Sequence[int], chosen: list[int], logprobs: list[float]
+    ) -> Rollout:
+        ids = [*given, *chosen]
+        text, offsets = self.chat.text.decode(ids)
+        is_chosen = np.arange(len(ids)) >= len(given)
+        stopped = ids[-1] in self.chat.text.stop_ids
+        return Rollout(problem, prompt, ids, is_chosen, np.array(logprobs), text, offsets, stopped=stopped)

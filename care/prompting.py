@@ -1,0 +1,69 @@
+"""How a problem is put to the model, and how a reply is laid out. Saved with the weights, so that evaluation asks alike."""
+
+import string
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, ValidationError, field_validator
+
+from .data import Problem
+from .errors import InputError
+from .section import Section
+from .verifiers import THINK_OPEN, Style, close_reply
+
+SETTINGS_FILE = "care_prompt.json"
+_QUESTION, _PICTURE = "{question}", "<image>"
+_TEMPLATES = {
+    "tags": "{question}\nThink in <think></think>, then answer in <answer></answer>.",
+    "boxed": "{question}\nThink in <think></think>, then put the answer in \\boxed{}.",
+}
+
+
+class PromptConfig(Section):
+    system: str = ""
+    style: Style = "tags"
+    template: str | None = None  # by default, the instruction for the style
+    repair_cue: str = Field(" Wait, that has a mistake. Find it, fix it and derive again, briefly:", min_length=1)
+    min_pixels: int = Field(56 * 56, ge=1)
+    max_pixels: int | None = Field(None, ge=56 * 56)  # by default, what suits the device
+
+    @field_validator("template")
+    @classmethod
+    def _has_question(cls, template: str | None) -> str | None:
+        if template is not None and template.count(_QUESTION) != 1:
+            raise ValueError(f"Input should hold {_QUESTION} once")
+        return template
+
+    def resolved(self, model_folder: Path, on_gpu: bool) -> Self:
+        """Keys that were set win over those saved with the model, which win over the defaults."""
+        file, saved = model_folder / SETTINGS_FILE, {}
+        if file.exists():
+            try:
+                saved = self.model_validate_json(file.read_bytes()).model_dump()
+            except ValidationError as error:
+                first = error.errors()[0]
+                raise InputError(": ".join(map(str, [file, *first["loc"], first["msg"]]))) from None
+        settings = self.model_validate(saved | self.model_dump(exclude_unset=True))
+        settings.max_pixels = settings.max_pixels or (2048 * 2048 if on_gpu else 512 * 512)
+        return settings
+
+    def user_turn(self, problem: Problem) -> list[str]:
+        """The texts before, between and after the pictures. They come first, unless an `<image>` marks each one's place."""
+        options = zip(string.ascii_uppercase, problem.choices or (), strict=False)
+        question = "\n".join([problem.question, *(f"{letter}. {choice}" for letter, choice in options)])
+        count = len(problem.images)
+        texts = question.split(_PICTURE) if question.count(_PICTURE) == count else [""] * count + [question]
+        before, after = (self.template or _TEMPLATES[self.style]).split(_QUESTION)
+        if before.strip() not in question:
+            first = next(index for index, text in enumerate(texts) if text or index == count)
+            texts[first] = before + texts[first]
+        if after.strip() not in question:
+            texts[-1] += after
+        return texts
+
+    def reply(self, problem: Problem) -> str:
+        """The reply that a problem's trace stands for."""
+        return problem.response or THINK_OPEN + self.after_opening(problem)
+
+    def after_opening(self, problem: Problem) -> str:
+        return f"{problem.reasoning}{close_reply(problem.answer, self.style)}"

@@ -1,0 +1,113 @@
+"""A run's folder: what it records, and whether this command may go on with what is there."""
+
+import fcntl
+import hashlib
+import json
+import platform
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+
+from .config import Config
+from .errors import InputError
+from .files import json_lines, write_text
+from .plugins import is_plugin, plugin_file
+
+FORMAT = 1
+
+# These may differ when a run resumes. A data file may move, since its rows are compared by hash.
+_FREE = ("run.dir", "run.steps", "run.save_every", "run.val_every", "run.show_replies", "memory.")
+_HASHED = ("data.train", "data.val", "cold_start.data")
+
+
+class RunFolder:
+    def __init__(self, config: Config, data_hashes: dict[str, str]) -> None:
+        self.path = Path(config.run.dir).expanduser()
+        self.metrics = self.path / "metrics.jsonl"
+        self.checkpoints, self.model = self.path / "checkpoints", self.path / "model"
+        self.settings = config.model_dump(mode="json")
+        code = {f"method.{key}": plugin_file(value) for key, value in config.method if is_plugin(value)}
+        self.hashes = data_hashes | {
+            key: hashlib.sha256(file.read_bytes()).hexdigest() for key, file in code.items() if file.is_file()
+        }
+
+    def check(self) -> None:
+        """Refuse a folder that holds something else, or this run under settings that would change what it learns."""
+        record_file = self.path / "run.json"
+        if not record_file.exists():
+            if self.path.exists() and (self.path.is_file() or any(self.path.glob("[!.]*"))):
+                raise InputError(f"run.dir: {self.path} already holds something that is not a run; choose another")
+            return
+        record = json.loads(record_file.read_bytes())
+        if record["format"] > FORMAT:
+            raise InputError(f"run.dir: {self.path} was written by a later version of care-rl")
+        if not any(self.checkpoints.glob("step-*")) and not self.read_metrics():
+            return  # it never got going, so there is nothing to lose
+        before, now = _flat(yaml.safe_load((self.path / "config.yaml").read_bytes())), _flat(self.settings)
+        changes = [
+            f"{key} was {before[key]!r} and is now {now[key]!r}"
+            for key in now
+            if key in before and before[key] != now[key] and not key.startswith(_FREE) and key not in _HASHED
+        ]
+        changes += [
+            f"the contents of {key} ({now.get(key)}) changed"
+            for key in sorted(record["hashes"].keys() | self.hashes.keys())
+            if record["hashes"].get(key) != self.hashes.get(key)
+        ]
+        if changes:
+            raise InputError(f"{self.path} holds a run that cannot go on like this: {'; '.join(changes)}. Set another run.dir")
+
+    @contextmanager
+    def locked(self, is_main: bool) -> Iterator[None]:
+        """Rank 0 keeps other runs out. The system lets go of the lock however the process ends."""
+        with ExitStack() as stack:
+            try:
+                if is_main:
+                    self.path.mkdir(parents=True, exist_ok=True)
+                    fcntl.flock(stack.enter_context((self.path / ".lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"run.dir: another run is using {self.path}") from None
+            except OSError as error:
+                raise InputError(f"run.dir: cannot write to {self.path}: {error.strerror}") from None
+            yield
+
+    def start(self, step: int) -> None:
+        """Record the settings, and forget what was logged after `step`, the checkpoint that the run goes on from."""
+        versions = {name: next(iter(metadata.distributions(name=name)), None) for name in ("care-rl", "torch", "transformers")}
+        record = {
+            "format": FORMAT,
+            "versions": {"python": platform.python_version()} | {k: v and v.version for k, v in versions.items()},
+            "hashes": self.hashes,
+        }
+        write_text(self.path / "run.json", json.dumps(record, indent=2))
+        write_text(self.path / "config.yaml", yaml.safe_dump(self.settings, sort_keys=False, allow_unicode=True))
+        self.write_metrics(line for line in self.read_metrics() if line["step"] <= step)
+        for file in [*self.path.glob("rollouts/step-*.jsonl"), *self.path.glob("validation/step-*.jsonl")]:
+            if int(file.stem.removeprefix("step-")) > step:
+                file.unlink()
+
+    def read_metrics(self) -> list[dict[str, Any]]:
+        whole_lines = self.metrics.read_bytes().split(b"\n")[:-1] if self.metrics.exists() else []
+        return [json.loads(line) for line in whole_lines]
+
+    def write_metrics(self, lines: Iterable[dict[str, Any]]) -> None:
+        write_text(self.metrics, json_lines(lines))
+
+    def log(self, line: dict[str, Any]) -> None:
+        with self.metrics.open("a") as file:
+            file.write(json_lines([line]))
+
+    def write_cold_start(self, lines: list[dict[str, Any]]) -> None:
+        write_text(self.path / "cold_start.jsonl", json_lines(lines))
+
+    def write_step(self, kind: Literal["rollouts", "validation"], step: int, lines: list[dict[str, Any]]) -> None:
+        if lines:
+            write_text(self.path / kind / f"step-{step:06}.jsonl", json_lines(lines))
+
+
+def _flat(settings: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    return {f"{section}.{key}": value for section, keys in settings.items() for key, value in keys.items()}

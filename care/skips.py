@@ -1,0 +1,34 @@
+"""Training goes on past a row that it cannot use, but names it, counts it, and stops if there are many."""
+
+from .console import warn
+from .data import Stream
+from .errors import InputError
+from .policy import Policy
+
+_A_FEW = 5
+
+
+class Skips:
+    def __init__(self, stream: Stream) -> None:
+        self.stream, self.first_position = stream, stream.position
+        self.undecodable: set[str] = set()
+        self.too_long: set[str] = set()
+
+    def record(self, policy: Policy) -> int:
+        """How many rows all ranks skipped in this step."""
+        rows = len(self.stream.problems)
+        seen = min(self.stream.position - self.first_position, rows)
+        count = 0
+        for known, own, share, what in (
+            (self.undecodable, policy.undecodable, 0.01, "have a picture that will not decode"),
+            (self.too_long, policy.too_long, 0.5, "are too long"),
+        ):
+            messages = policy.world.concat(own)
+            new = [message for message in dict.fromkeys(messages) if message not in known]
+            known.update(new)
+            if new and (len(known) > max(_A_FEW, share * seen) or len(self.undecodable | self.too_long) >= rows):
+                raise InputError(f"{len(known)} of {seen} training rows {what}. The latest is {new[-1]}")
+            for message in new:
+                warn(f"skipped {message}")
+            count += len(messages)
+        return count

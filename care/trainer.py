@@ -1,0 +1,176 @@
+"""The loop: draw, collect, update, refresh the sampler, log, save. It is the same for every method."""
+
+import random
+import time
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import Any
+
+from . import console, metrics
+from .checkpoint import Checkpoints
+from .data import Problem, Stream
+from .distributed import World
+from .files import replacing
+from .learner import Learner
+from .methods import Method
+from .model.chat import Chat
+from .model.weights import export, load_model
+from .plan import Plan
+from .policy import Policy
+from .rollout import Batch
+from .sampler import Decoding, Sampler
+from .skips import Skips
+from .validation import predict
+
+Line = dict[str, Any]
+
+
+class Trainer:
+    def __init__(self, plan: Plan, world: World) -> None:
+        self.plan, self.world, self.folder = plan, world, plan.folder
+        self.config = config = plan.config
+        self.checkpoints = Checkpoints(self.folder.checkpoints)
+        self.chat = Chat(plan.source, config.prompt)
+        model = load_model(self.chat, world.device, config.model.train_tower)
+        # The sampler has a whole copy of its own, so that generation needs no collective.
+        self.sampler = Sampler(
+            model.replica(), self.chat.text.stop_ids, config.memory.sampler_rows, config.memory.micro_batch_tokens
+        )
+        reference = model.replica() if plan.method.needs_reference else None
+        self.learner = Learner(model, config.optim, config.memory, world)
+        self.learner.reference = reference
+        self.policy = Policy(
+            self.chat,
+            self.sampler,
+            Decoding(**config.sampling.model_dump()),
+            world,
+            seed=config.run.seed,
+            format_weight=config.reward.format_weight,
+            max_prompt_tokens=config.data.max_prompt_tokens,
+        )
+        self.stream = self._stream(plan.train, config.data.prompts_per_step)
+        self.predictions: list[Line] = []  # of the latest validation
+
+    def run(self) -> None:
+        started, run = time.perf_counter(), self.config.run
+        done = self._restore()
+        for batch, line in self._steps("step", self.plan.method, self.stream, done, run.steps, self._rate):
+            step = line["step"]
+            if step == run.steps or _is_due(step, run.val_every):
+                line |= self._validate(step)
+            rollouts = metrics.rollout_lines(step, batch.rollouts, self.world)
+            if self.world.is_main:
+                self.folder.write_step("rollouts", step, rollouts)
+                self.folder.log(line)
+            if step == run.steps or _is_due(step, run.save_every):
+                self.checkpoints.save(step, self.learner, self.stream.position)
+        self._export()
+        self._summarise(time.perf_counter() - started)
+
+    def step(self, method: Method, stream: Stream, step: int, lr: float) -> tuple[Batch, Line]:
+        started = time.perf_counter()
+        self.policy.start_step(step)
+        stream.start_step()
+        batch = method.collect(self.policy, stream)
+        collected = time.perf_counter()
+        updates = self.config.optim.updates_per_step if method is self.plan.method else 1
+        learning = self.learner.update(batch.samples, lr, updates)
+        if learning["loss"]:
+            self.sampler.model.follow(self.learner.weights())
+        line = {"step": step, "accuracy": None} | metrics.means(metrics.batch_metrics(batch) | learning, self.world)
+        return batch, line | {
+            "lr": lr,
+            "decoded_tokens": sum(self.world.gather(self.policy.decoded_tokens)),
+            "collect_seconds": collected - started,
+            "seconds": time.perf_counter() - started,
+        }
+
+    def _steps(
+        self, label: str, method: Method, stream: Stream, done: int, steps: int, rate: Callable[[int], float]
+    ) -> Iterator[tuple[Batch, Line]]:
+        skips, started = Skips(stream), time.perf_counter()
+        with console.progress(label, steps, "step", done) as bar:
+            for step in range(done + 1, steps + 1):
+                batch, line = self.step(method, stream, step, rate(step))
+                line["skipped_rows"] = skips.record(self.policy)
+                if line.get("skipped_updates"):
+                    console.warn(f"{label} {step}: the gradient was not finite, so the update was skipped")
+                bar.update()
+                console.say_step(label, line, steps, (time.perf_counter() - started) / (step - done) * (steps - step))
+                yield batch, line
+
+    def _rate(self, step: int) -> float:
+        return self.config.optim.lr * min(1.0, step / max(self.config.optim.warmup_steps, 1))
+
+    def _restore(self) -> int:
+        """Bring everything to the newest checkpoint, or to the end of the cold start. Returns that step."""
+        saved = self.checkpoints.steps()
+        done = max(saved, default=0)
+        self.world.barrier()
+        if self.world.is_main:
+            self.folder.start(done)
+        if saved:
+            console.say(f"resuming {self.folder.path} after step {done}")
+            self.stream.position = self.checkpoints.load(done, self.learner)
+            self.sampler.model.follow(self.learner.weights())
+        elif self.config.cold_start.steps:
+            self._cold_start()
+        if self.learner.reference and self.config.cold_start.steps:
+            weights = self.checkpoints.tensors(0, "weights")
+            self.learner.reference.follow((name, weight.to(self.world.device)) for name, weight in weights)
+
+        # The first and the last step have a validation, even if the run was stopped or shortened just there.
+        lines = self.world.gather(self.folder.read_metrics() if self.world.is_main else [])[0]
+        lines = lines or [{"step": 0, "accuracy": None, "decoded_tokens": 0, "seconds": 0.0}]
+        if done in (0, self.config.run.steps) and "val_accuracy" not in lines[-1] and self.plan.val:
+            lines[-1] |= self._validate(done)
+            if self.world.is_main:
+                self.folder.write_metrics(lines)
+        return done
+
+    def _cold_start(self) -> None:
+        settings = self.config.cold_start
+        stream = self._stream(self.plan.traces, settings.prompts_per_step)
+        steps = self._steps("cold start", self.plan.cold_start, stream, 0, settings.steps, lambda _: settings.lr)
+        lines = [line for _, line in steps]
+        self.learner.reset_optimizer()  # the moments of SFT's gradients say nothing of RL's
+        if self.world.is_main:
+            self.folder.write_cold_start(lines)
+        self.checkpoints.save(0, self.learner, 0)
+
+    def _validate(self, step: int) -> Line:
+        if not self.plan.val:
+            return {}
+        max_tokens = self.config.sampling.max_tokens
+        self.predictions = predict(self.chat, self.sampler, self.plan.val, max_tokens, self.world, "validation")
+        score = metrics.score([prediction["correct"] for prediction in self.predictions])
+        console.say(f"validation at step {step}: {console.describe(score)}")
+        if self.world.is_main:
+            self.folder.write_step("validation", step, self.predictions)
+        return {f"val_{name}": value for name, value in score.items()}
+
+    def _export(self) -> None:
+        frozen = ((name, weight) for name, weight in self.learner.model.named_parameters() if not weight.requires_grad)
+        weights = [(name, weight.cpu()) for name, weight in chain(self.learner.weights(), frozen) if self.world.is_main]
+        if self.world.is_main:
+            with replacing(self.folder.model) as draft:
+                export(self.chat, weights, draft)
+
+    def _summarise(self, seconds: float) -> None:
+        if not self.world.is_main:
+            return
+        if shown := min(self.config.run.show_replies, len(self.predictions)):
+            console.say("\nsample replies:")
+            for index in random.Random(0).sample(range(len(self.predictions)), shown):
+                console.say_reply(self.plan.val[index].question, self.plan.val[index].answer, self.predictions[index])
+        if scores := [line["val_accuracy"] for line in self.folder.read_metrics() if "val_accuracy" in line]:
+            gain = 100 * (scores[-1] - scores[0])
+            console.say(f"\nvalidation accuracy: {scores[0]:.1%} -> {scores[-1]:.1%} ({gain:+.1f} points)")
+        console.say(f"done in {seconds / 60:.1f} min; the model is in {self.folder.model}")
+
+    def _stream(self, problems: list[Problem], per_step: int) -> Stream:
+        return Stream(problems, per_step, self.config.run.seed, self.world.rank, self.world.size)
+
+
+def _is_due(step: int, every: int) -> bool:
+    return every > 0 and step % every == 0

@@ -1,0 +1,30 @@
+"""Seeded tasks that need no download: several questions to a picture, each with a trace and a plausible mistake."""
+
+import random
+
+from . import charts, geometry
+from .problem import Problem
+
+TASKS = {"charts": charts.scene, "geometry": geometry.scene}
+_REPAIR_EVERY = 5  # a few traces show a repair; 5 divides no scene's number of questions, so the kinds take turns
+
+
+def generate(task: str, split: str, pictures: int, seed: int) -> list[Problem]:
+    """Each picture has a seed of its own, so asking for more pictures only adds to the list."""
+    problems: list[Problem] = []
+    for number in range(pictures):
+        name = f"{task}-{split}-{seed}-{number}"
+        draw, questions = TASKS[task](random.Random(name))
+        for question in questions:
+            problem = Problem(
+                id=f"{name}-{question.kind}",
+                question=question.text,
+                answer=question.answer,
+                images=(draw,),
+                reasoning=question.reasoning,
+                mistake=None if len(problems) % _REPAIR_EVERY else question.mistake,
+                extra={"kind": question.kind},
+                origin=name,
+            )
+            problems.append(problem)
+    return problems

@@ -1,0 +1,35 @@
+"""What the generated tasks share."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+from PIL import Image, ImageDraw, ImageFont
+
+SIDE = 512
+COLOURS = ["#d62728", "#1f77b4", "#2ca02c", "#ff7f0e", "#9467bd", "#8c564b", "#17becf"]
+
+
+class Question(NamedTuple):
+    kind: str
+    text: str
+    answer: str
+    reasoning: str
+    mistake: str  # the same reasoning with one slip in it
+
+
+Scene = tuple[Callable[[], Image.Image], list[Question]]  # drawn only when its pixels are needed
+
+
+def canvas() -> tuple[Image.Image, ImageDraw.ImageDraw]:
+    image = Image.new("RGB", (SIDE, SIDE), "white")
+    return image, ImageDraw.Draw(image)
+
+
+def write(pen: ImageDraw.ImageDraw, centre: tuple[float, float], text: str, size: int) -> None:
+    pen.text(centre, text, fill="black", font=_font(size), anchor="mm")
+
+
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(size)  # ships with Pillow, so pictures are the same on every machine

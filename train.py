@@ -1,0 +1,4 @@
+from care.train import main
+
+if __name__ == "__main__":
+    main()
