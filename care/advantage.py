@@ -61,7 +61,9 @@ def hard_negatives(distances: np.ndarray, anchor: int, failures: Sequence[int], 
 # 4. The subgroup's advantages
 
 
-def subgroup_advantages(rewards: Sequence[float], positive: Sequence[bool], scales: Sequence[float], k: int) -> np.ndarray:
+def subgroup_advantages(
+    rewards: Sequence[float], positive: Sequence[bool], scales: Sequence[float], k: int
+) -> np.ndarray:
     """Positives keep their z-score and a negative gets −s·|z|, with its own s; then all are multiplied by √(K/K′).
 
     With binary rewards the anchor's z-score is √K′, so the rescale gives it √K however few failures there were.

@@ -73,3 +73,15 @@ class Config(Section):
     reward: RewardConfig = RewardConfig()
     optim: OptimConfig = OptimConfig()
     memory: MemoryConfig = MemoryConfig()
+
+
+class EvalSamplingConfig(Section):
+    max_tokens: int = Field(2048, ge=1)
+
+
+class EvalConfig(Section):
+    """What `eval.py` takes as overrides."""
+
+    prompt: PromptConfig = PromptConfig()
+    sampling: EvalSamplingConfig = EvalSamplingConfig()
+    memory: MemoryConfig = MemoryConfig()

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from pydantic import BaseModel, ValidationError, create_model
@@ -13,6 +13,7 @@ from .errors import InputError
 from .methods import method_keys
 
 BUNDLED = Path(__file__).parent / "configs"
+Schema = TypeVar("Schema", bound=BaseModel)
 
 
 def load_config(name: str, overrides: Sequence[str] = ()) -> Config:
@@ -20,33 +21,41 @@ def load_config(name: str, overrides: Sequence[str] = ()) -> Config:
     tree = _read(name)
     changes = dict(map(_override, overrides))
     method = tree.setdefault("method", {})
-    chosen = {key.removeprefix("method."): changes[key] for key in ("method.name", "method.advantage") if key in changes}
+    chosen = {
+        key.removeprefix("method."): changes[key] for key in ("method.name", "method.advantage") if key in changes
+    }
     if chosen:  # the file's keys for its own method mean nothing to another, and should not stop the switch
         dropped = method_keys(method).model_fields.keys() - method_keys(method | chosen).model_fields.keys()
-        tree["method"] = {key: value for key, value in method.items() if key not in dropped}
-    for dotted, value in changes.items():
-        section, key = dotted.split(".", 1)
-        tree.setdefault(section, {})[key] = value
+        tree["method"] = {key: value for key, value in method.items() if key not in dropped} | chosen
 
     schema = create_model("Config", __base__=Config, method=(method_keys(tree["method"]), ...))
+    config = build(schema, {"model": {}, "data": {}} | tree, overrides, name)
+    if config.cold_start.steps and not config.cold_start.data:
+        raise InputError(f"{name}: cold_start.steps is {config.cold_start.steps}, so cold_start.data must name traces")
+    return config
+
+
+def build(schema: type[Schema], tree: dict[str, dict[str, Any]], overrides: Sequence[str], origin: str = "") -> Schema:
+    changes = dict(map(_override, overrides))
+    for dotted, value in changes.items():
+        section, key = dotted.split(".", 1)
+        tree = tree | {section: tree.get(section, {}) | {key: value}}
     try:
-        config = schema.model_validate({"model": {}, "data": {}} | tree)
+        return schema.model_validate(tree)
     except ValidationError as error:
         # A mistyped key is also a missing one; its spelling is the more useful thing to report.
         first = min(error.errors(), key=lambda entry: entry["type"] != "extra_forbidden")
         key = ".".join(map(str, first["loc"]))
-        place = "command line" if any(f"{dotted}.".startswith(f"{key}.") for dotted in changes) else name
+        place = "command line" if any(f"{dotted}.".startswith(f"{key}.") for dotted in changes) else origin
         raise InputError(f"{place}: {_explain(key, first, schema)}") from None
-    if config.cold_start.steps and not config.cold_start.data:
-        raise InputError(f"{name}: cold_start.steps is {config.cold_start.steps}, so cold_start.data must name traces")
-    return config
 
 
 def _explain(key: str, error: Any, schema: type[BaseModel]) -> str:
     if error["type"] == "missing":
         return f"{key} is required"
     if error["type"] != "extra_forbidden":
-        return f"{key}: {error['msg'].removeprefix('Value error, ')}, not {error['input']!r}"
+        cause = error["msg"].removeprefix("Value error, ")
+        return f"{key}: {cause}, not {error['input']!r}" if "." in key else cause
     if "." not in key and isinstance(error["input"], dict) and error["input"]:
         key += f".{next(iter(error['input']))}"
     return f"unknown key {key}; the nearest valid one is {_nearest(key, list(_dotted_keys(schema)))}"

@@ -48,8 +48,8 @@ def describe(score: dict[str, Any]) -> str:
     return f"{score['accuracy']:.1%} (95% interval {low:.1%} to {high:.1%}, {score['count']} questions)"
 
 
-def say_reply(question: str, answer: str, prediction: dict[str, Any]) -> None:
-    verdict = "right" if prediction["correct"] else f"wrong, the answer is {answer}"
+def say_reply(question: str, prediction: dict[str, Any]) -> None:
+    verdict = "right" if prediction["correct"] else f"wrong, the answer is {prediction['answer']}"
     say(f"  Q: {_one_line(question)}\n  A: {_one_line(prediction['response'])}  [{_one_line(verdict)}]")
 
 

@@ -3,10 +3,18 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
+from .data import Problem
 from .distributed import World
 from .rollout import Batch, Rollout
+from .verifiers import verify
+
+
+def grade(problem: Problem, response: str) -> dict[str, Any]:
+    verdict = verify(response, problem.answer, problem.choices)
+    return {"id": problem.id, "response": response, "answer": problem.answer} | asdict(verdict)
 
 
 def score(correct: Sequence[bool]) -> dict[str, Any]:

@@ -59,7 +59,9 @@ class RunFolder:
             if record["hashes"].get(key) != self.hashes.get(key)
         ]
         if changes:
-            raise InputError(f"{self.path} holds a run that cannot go on like this: {'; '.join(changes)}. Set another run.dir")
+            raise InputError(
+                f"{self.path} holds a run that cannot go on like this: {'; '.join(changes)}. Set another run.dir"
+            )
 
     @contextmanager
     def locked(self, is_main: bool) -> Iterator[None]:
@@ -77,7 +79,9 @@ class RunFolder:
 
     def start(self, step: int) -> None:
         """Record the settings, and forget what was logged after `step`, the checkpoint that the run goes on from."""
-        versions = {name: next(iter(metadata.distributions(name=name)), None) for name in ("care-rl", "torch", "transformers")}
+        versions = {
+            name: next(iter(metadata.distributions(name=name)), None) for name in ("care-rl", "torch", "transformers")
+        }
         record = {
             "format": FORMAT,
             "versions": {"python": platform.python_version()} | {k: v and v.version for k, v in versions.items()},

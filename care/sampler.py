@@ -144,7 +144,9 @@ class _Recorder(TreeAttention):
 
 def _new_row(request: Request, number: int, index: int) -> _Row:
     position = request.start.prompt.next_position + len(request.start.continuation)
-    return _Row(Completion(number, index), position, np.random.default_rng(request.seeds[index]), [] if request.pool else None)
+    return _Row(
+        Completion(number, index), position, np.random.default_rng(request.seeds[index]), [] if request.pool else None
+    )
 
 
 def _retire(row: _Row, request: Request, like: Tensor) -> Completion:

@@ -162,7 +162,7 @@ class Trainer:
         if shown := min(self.config.run.show_replies, len(self.predictions)):
             console.say("\nsample replies:")
             for index in random.Random(0).sample(range(len(self.predictions)), shown):
-                console.say_reply(self.plan.val[index].question, self.plan.val[index].answer, self.predictions[index])
+                console.say_reply(self.plan.val[index].question, self.predictions[index])
         if scores := [line["val_accuracy"] for line in self.folder.read_metrics() if "val_accuracy" in line]:
             gain = 100 * (scores[-1] - scores[0])
             console.say(f"\nvalidation accuracy: {scores[0]:.1%} -> {scores[-1]:.1%} ({gain:+.1f} points)")

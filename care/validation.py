@@ -6,10 +6,10 @@ from typing import Any
 from .console import progress
 from .data import Problem
 from .distributed import World
+from .metrics import grade
 from .model.chat import Chat
 from .policy import Policy
 from .sampler import Decoding, Sampler
-from .verifiers import verify
 
 
 def predict(
@@ -24,8 +24,5 @@ def predict(
         policy.on_finish = bar.update
         for start in range(0, len(share), chunk):
             for (rollout,) in policy.sample(share[start : start + chunk], 1):
-                verdict = verify(rollout.text, rollout.problem.answer, rollout.problem.choices)
-                line = {"id": rollout.problem.id, "response": rollout.text}
-                line |= {"extracted": verdict.extracted, "correct": verdict.correct, "cut_off": not rollout.stopped}
-                predictions.append(line)
+                predictions.append(grade(rollout.problem, rollout.text) | {"cut_off": not rollout.stopped})
     return world.concat(predictions)

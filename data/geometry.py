@@ -40,7 +40,9 @@ def _triangle(names: list[str], rng: random.Random) -> tuple[dict[str, Point], l
     return corners, marks, questions
 
 
-def _rectangle(names: list[str], rng: random.Random) -> tuple[dict[str, Point], list[tuple[Point, str]], list[Question]]:
+def _rectangle(
+    names: list[str], rng: random.Random
+) -> tuple[dict[str, Point], list[tuple[Point, str]], list[Question]]:
     p, q, r, s = names
     x, y = rng.sample(range(3, 10), 2)
     corners = {p: 0j, q: complex(x, 0), r: complex(x, y), s: complex(0, y)}
@@ -51,7 +53,9 @@ def _rectangle(names: list[str], rng: random.Random) -> tuple[dict[str, Point], 
     questions = [
         ask("side", f"How long is {q}{r}?", lambda x, y: (y, f"{q}{r} is marked {y}.")),
         ask("opposite", f"How long is {s}{p}?", lambda x, y: (y, f"{s}{p} is opposite {q}{r}, which is {y}.")),
-        ask("perimeter", "What is the rectangle's perimeter?", _steps(given, "2 * ({} + {})", lambda x, y: 2 * (x + y))),
+        ask(
+            "perimeter", "What is the rectangle's perimeter?", _steps(given, "2 * ({} + {})", lambda x, y: 2 * (x + y))
+        ),
         ask("area", "What is the rectangle's area?", _steps(given, "{} * {}", lambda x, y: x * y)),
     ]
     return corners, marks, questions

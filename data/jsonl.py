@@ -13,13 +13,17 @@ MAX_CHOICES = 26  # they are lettered
 
 def read_rows(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     """(line number, object). Numbers stay the text that was written, so that an answer of 0.10 or 1e3 is not respelled."""
+    empty = True
     try:
         with path.open("rb") as file:
             for number, line in enumerate(file, 1):
                 if text := _decode(line, f"{path}, line {number}").strip():
+                    empty = False
                     yield number, _parse(text, f"{path}, line {number}")
     except OSError as error:
         raise DataError(f"{path}: cannot be read: {error.strerror}") from None
+    if empty:
+        raise DataError(f"{path}: there are no rows")
 
 
 def read_problems(path: Path) -> list[Problem]:
@@ -29,9 +33,19 @@ def read_problems(path: Path) -> list[Problem]:
         if problem.id in problems:
             raise DataError(f"{problem.origin}: the id {problem.id!r} is already used at {problems[problem.id].origin}")
         problems[problem.id] = problem
-    if not problems:
-        raise DataError(f"{path}: there are no rows")
     return list(problems.values())
+
+
+def read_responses(path: Path) -> list[tuple[Problem, str]]:
+    """Saved replies, each with as much of its problem as scoring needs."""
+    pairs: list[tuple[Problem, str]] = []
+    for number, row in read_rows(path):
+        fields = Fields(row, f"{path}, line {number}")
+        id, response = fields.optional("id") or str(len(pairs)), fields.required("response", may_be_empty=True)
+        pairs.append(
+            (Problem(id, "", fields.required("answer", may_be_empty=True), choices=fields.choices()), response)
+        )
+    return pairs
 
 
 def to_problem(row: dict[str, Any], path: Path, line: int, default_id: str) -> Problem:
@@ -63,12 +77,14 @@ class Fields:
     def __init__(self, row: dict[str, Any], origin: str) -> None:
         self.names, self.unread, self.origin = list(row), dict(row), origin
 
-    def required(self, name: str) -> str:
+    def required(self, name: str, may_be_empty: bool = False) -> str:
         if name not in self.names:
-            raise DataError(f"{self.origin}: the field {name!r} is missing (the row has {', '.join(self.names) or 'none'})")
-        if (text := self.optional(name)) is None:
+            raise DataError(
+                f"{self.origin}: the field {name!r} is missing (the row has {', '.join(self.names) or 'none'})"
+            )
+        if (text := self.optional(name)) is None and not may_be_empty:
             raise DataError(f"{self.origin}: {name!r} is empty")
-        return text
+        return text or ""
 
     def optional(self, name: str) -> str | None:
         value = self.unread.pop(name, None)

@@ -32,5 +32,7 @@ def fingerprint(problems: Sequence[Problem]) -> str:
     digest = hashlib.sha256()
     for p in problems:
         pictures = [(image.name, image.stat().st_size) for image in p.images if isinstance(image, Path)]
-        digest.update(repr((p.id, p.question, p.answer, p.choices, p.reasoning, p.response, p.mistake, pictures)).encode())
+        digest.update(
+            repr((p.id, p.question, p.answer, p.choices, p.reasoning, p.response, p.mistake, pictures)).encode()
+        )
     return digest.hexdigest()

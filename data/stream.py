@@ -37,6 +37,9 @@ class Stream:
     def _next(self) -> int:
         epoch, place = divmod(self.position, len(self.problems))
         if epoch != self._epoch:
-            self._epoch, self._shuffled = epoch, np.random.default_rng([self.seed, epoch]).permutation(len(self.problems))
+            self._epoch, self._shuffled = (
+                epoch,
+                np.random.default_rng([self.seed, epoch]).permutation(len(self.problems)),
+            )
         self.position += 1
         return int(self._shuffled[place])

@@ -33,7 +33,9 @@ class CARE(Method):
         @model_validator(mode="after")
         def _enough_to_choose_from(self) -> Self:
             if self.nearest < self.negatives:
-                raise ValueError(f"method.nearest ({self.nearest}) should be at least method.negatives ({self.negatives})")
+                raise ValueError(
+                    f"method.nearest ({self.nearest}) should be at least method.negatives ({self.negatives})"
+                )
             return self
 
     keys: Keys
@@ -95,7 +97,9 @@ class CARE(Method):
             )
         else:
             k_prime = len(subgroup) - 1
-            advantages = advantage.rescue_advantages(k_prime, keys.negatives, keys.rescue_gamma, s, keys.rescue_strength)
+            advantages = advantage.rescue_advantages(
+                k_prime, keys.negatives, keys.rescue_gamma, s, keys.rescue_strength
+            )
         if not advantages.any():
             return []
         samples = []
@@ -112,7 +116,9 @@ def with_cue(policy: Policy, miss: Rollout) -> list[int]:
     end = parse_reply(miss.text).reasoning_end
     spoken = miss.offsets[: -1 if miss.stopped else None]
     kept = int((spoken[:, 1] <= end).sum())
-    stub = miss.text[spoken[kept - 1, 1] if kept else 0 : end]  # in a token such as ".</", reasoning merges with its tag
+    stub = miss.text[
+        spoken[kept - 1, 1] if kept else 0 : end
+    ]  # in a token such as ".</", reasoning merges with its tag
     opening = [] if THINK_OPEN in miss.text[:end] else policy.encode(policy.chat.reply_lead + THINK_OPEN)
     return opening + miss.ids[:kept] + policy.encode(stub + policy.chat.settings.repair_cue)
 

@@ -42,7 +42,9 @@ class Chat:
         generation = folder / "generation_config.json"
         listed = read_json(generation).get("eos_token_id") if generation.exists() else None
         self.stop_id: int = self._tokenizer.eos_token_id
-        self.text = Text(self._tokenizer, frozenset([self.stop_id, *np.ravel([] if listed is None else listed).tolist()]))
+        self.text = Text(
+            self._tokenizer, frozenset([self.stop_id, *np.ravel([] if listed is None else listed).tolist()])
+        )
         placeholders = {config.image_token_id, getattr(config, "video_token_id", config.image_token_id)}
         spare = set(range(source.shape.vocab)) - set(self._tokenizer.get_vocab().values())
         self.banned_ids = sorted(placeholders | spare)
@@ -69,7 +71,9 @@ class Chat:
         ends = np.cumsum([expansion.count(self._placeholder) for expansion in expansions], dtype=int)
         slots = np.split(np.flatnonzero(ids == self.source.config.image_token_id), ends)[:-1]
         grids = [(int(slot[0]), picture.grid) for slot, picture in zip(slots, pictures, strict=True)]
-        return Prompt(ids, grid_positions(len(ids), grids if self._preprocessor.spatial_positions else []), pictures, slots)
+        return Prompt(
+            ids, grid_positions(len(ids), grids if self._preprocessor.spatial_positions else []), pictures, slots
+        )
 
     def save(self, folder: Path) -> None:
         """Our settings for `eval.py`, and the pixel budget where stock transformers looks for it."""
@@ -82,7 +86,9 @@ class Chat:
             combined.write_text(json.dumps(config, indent=2))
 
     def _picture(self, image: Image.Image) -> Picture:
-        key = hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()
+        key = hashlib.sha256(
+            repr((image.size, self.settings.min_pixels, self.settings.max_pixels)).encode() + image.tobytes()
+        ).hexdigest()
         picture = self._live_pictures.get(key) or self._preprocessor.picture(image, key)
         self._live_pictures[key] = picture
         return picture

@@ -42,7 +42,9 @@ class _ChunkedLogprobs(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         states, weight, banned, targets = ctx.saved_tensors
         grad_states, grad_weight = [], None
-        for rows, ids, scale in zip(*(x.split(ctx.chunk) for x in (states, targets[:, None], grad[:, None])), strict=True):
+        for rows, ids, scale in zip(
+            *(x.split(ctx.chunk) for x in (states, targets[:, None], grad[:, None])), strict=True
+        ):
             # d log p[id] / d logits = one_hot(id) − p
             grad_logits = _logits(rows, weight, banned).softmax(-1).mul_(-scale).scatter_add_(1, ids, scale)
             grad_states.append(product(grad_logits, weight.T))

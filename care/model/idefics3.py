@@ -37,7 +37,9 @@ class Preprocessor(vision.Preprocessor):
     def picture(self, image: Image.Image, key: str) -> Picture:
         output = self.processor([[image]], return_row_col_info=True, return_tensors="pt", do_pad=False)
         tiles = output["pixel_values"][0]  # [tiles, 3, side, side]
-        return Picture(key, tiles, (int(output["rows"][0][0]), int(output["cols"][0][0])), len(tiles) * self.tile_patches)
+        return Picture(
+            key, tiles, (int(output["rows"][0][0]), int(output["cols"][0][0])), len(tiles) * self.tile_patches
+        )
 
     def markup(self, picture: Picture, placeholder: str) -> str:
         tile = placeholder * self.tile_tokens

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -31,13 +32,16 @@ class Source:
         return importlib.import_module(f".{self.config.model_type}", __package__)
 
     def weight_files(self) -> list[Path]:
-        if self.path != TINY and not Path(self.path).expanduser().is_dir():
-            _download(self.path, ["model*.safetensors"], revision=self.folder.name)
         index = self.folder / "model.safetensors.index.json"
         names = sorted(set(read_json(index)["weight_map"].values())) if index.exists() else ["model.safetensors"]
+        is_remote = self.path != TINY and not Path(self.path).expanduser().is_dir()
+        if is_remote and not all((self.folder / name).is_file() for name in names):
+            _download(self.path, names, revision=self.folder.name, quiet=False)
         for name in names:
             if not (self.folder / name).is_file():
-                raise InputError(f"{self.path}: {name} is missing (weights are read from safetensors, never from pickles)")
+                raise InputError(
+                    f"{self.path}: {name} is missing (weights are read from safetensors, never from pickles)"
+                )
         return [self.folder / name for name in names]
 
 
@@ -48,8 +52,7 @@ def locate(path: str) -> Source:
 
         folder = tiny_folder()
     elif not (folder := Path(path).expanduser()).is_dir():
-        with disable_progress_bars():
-            folder = _download(path, SMALL_FILES)
+        folder = _download(path, SMALL_FILES)
     if not (folder / "config.json").is_file():
         raise InputError(f"{path}: there is no config.json, so this is not a model's folder")
     model_type = read_json(folder / "config.json").get("model_type")
@@ -70,12 +73,15 @@ def read_json(file: Path) -> dict[str, Any]:
         raise InputError(f"{file}: not valid JSON: {error}") from None
 
 
-def _download(path: str, patterns: list[str], revision: str | None = None) -> Path:
+def _download(path: str, patterns: list[str], revision: str | None = None, quiet: bool = True) -> Path:
     try:
-        return Path(snapshot_download(path, allow_patterns=patterns, revision=revision))
+        with disable_progress_bars() if quiet else nullcontext():
+            return Path(snapshot_download(path, allow_patterns=patterns, revision=revision))
     except (OSError, ValueError) as error:
         reason = str(error).strip().splitlines()[0]
-        raise InputError(f"{path}: no such folder, and no such model could be fetched from the hub ({reason})") from None
+        raise InputError(
+            f"{path}: no such folder, and no such model could be fetched from the hub ({reason})"
+        ) from None
 
 
 def _shape(path: str, config: Any) -> Shape:

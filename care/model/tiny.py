@@ -78,7 +78,9 @@ def _tokenizer() -> Qwen2Tokenizer:
         corpus += [*settings.user_turn(problem), settings.reply(problem)]
     backend = Qwen2Tokenizer().backend_tokenizer
     alphabet = pre_tokenizers.ByteLevel.alphabet()
-    backend.train_from_iterator(corpus, trainers.BpeTrainer(vocab_size=1000, initial_alphabet=alphabet, show_progress=False))
+    backend.train_from_iterator(
+        corpus, trainers.BpeTrainer(vocab_size=1000, initial_alphabet=alphabet, show_progress=False)
+    )
     learned = json.loads(backend.to_str())["model"]
     return Qwen2Tokenizer(
         vocab=learned["vocab"],

@@ -56,9 +56,13 @@ class Model(nn.Module):
 
     def replica(self) -> Self:
         """A whole copy for inference, as the sampler and the KL reference use. It shares a frozen tower, cache and all."""
-        replica = copy.deepcopy(self, {} if self.tower.trains else {id(self.tower): self.tower}).requires_grad_(False)
-        replica.follow((name, weight) for name, weight in self.named_parameters() if weight.requires_grad)
+        replica = copy.deepcopy(self, {} if self.tower.trains else {id(self.tower): self.tower})
+        replica.prepare_for_inference()
         return replica
+
+    def prepare_for_inference(self) -> None:
+        trained = [name for name, weight in self.named_parameters() if weight.requires_grad]
+        self.requires_grad_(False).follow((name, self.get_parameter(name)) for name in trained)
 
     @torch.no_grad()
     def follow(self, weights: Iterable[tuple[str, Tensor]]) -> None:

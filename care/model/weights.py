@@ -59,10 +59,14 @@ def export(chat: Chat, weights: Iterable[tuple[str, Tensor]], folder: Path) -> N
     config = read_json(folder / "config.json")
     for section in (config, config.get("text_config", {}), config.get("vision_config", {})):
         section.pop("torch_dtype", None)
-        section["dtype"] = "float32"  # transformers loads in this type, and half precision would round the training away
+        section["dtype"] = (
+            "float32"  # transformers loads in this type, and half precision would round the training away
+        )
     (folder / "config.json").write_text(json.dumps(config, indent=2))
     chat.save(folder)
-    tensors = {names[0]: part for name, weight in weights for names, part in _upstream(source, name, weight.detach().cpu())}
+    tensors = {
+        names[0]: part for name, weight in weights for names, part in _upstream(source, name, weight.detach().cpu())
+    }
     save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
 
 

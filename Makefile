@@ -1,0 +1,34 @@
+PYTHON ?= python3
+NPROC ?= 1
+CONFIG ?= configs/quickstart.yaml
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+
+.PHONY: train test lint bench install
+
+# For example: make train NPROC=2 ARGS="run.seed=3 run.dir=runs/seed3"
+train: install
+	$(BIN)/torchrun --standalone --nproc-per-node $(NPROC) train.py --config $(CONFIG) $(ARGS)
+
+test: install
+	$(BIN)/pytest $(ARGS)
+
+# mypy reaches verifiers/ and data/ through care/, and ruff reaches them directly.
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --package care --package benchmarks --package examples --module train --module eval
+
+bench: .venv/bench-installed
+	$(BIN)/python -m benchmarks.run $(ARGS)
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(INSTALL) --editable '.[dev]'
+	touch $@
+
+.venv/bench-installed: .venv/installed
+	$(INSTALL) --editable '.[bench]'
+	touch $@

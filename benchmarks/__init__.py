@@ -1,0 +1,1 @@
+"""care-rl beside its peers: `make bench`."""

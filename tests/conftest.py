@@ -1,0 +1,44 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+from support import SMOLVLM, Loaded, write_idefics3, write_qwen
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the tolerances are those of fp32 on a CPU
+
+
+@pytest.fixture(scope="session")
+def qwen(tmp_path_factory):
+    return Loaded(write_qwen(tmp_path_factory.mktemp("qwen")), max_pixels=140 * 140)
+
+
+@pytest.fixture(scope="session")
+def idefics3(tmp_path_factory):
+    return Loaded(write_idefics3(tmp_path_factory.mktemp("idefics3")), max_pixels=64 * 64)  # 2 x 2 tiles
+
+
+@pytest.fixture(params=["qwen", "idefics3"])
+def small(request):
+    """Each architecture, small and with random weights."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="module")
+def smolvlm():
+    return Loaded(SMOLVLM, max_pixels=512 * 512)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not (folder := os.environ.get("CARE_TEST_DATA")):
+        pytest.skip("CARE_TEST_DATA does not name the folder of real data")
+    return Path(folder)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)

@@ -1,0 +1,84 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from care.config_file import BUNDLED, load_config
+from care.errors import InputError
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+MINIMAL = "model: {path: m}\ndata: {train: t}\n"
+
+
+def from_text(tmp_path, text, *overrides):
+    (tmp_path / "c.yaml").write_bytes(text.encode())
+    return load_config(str(tmp_path / "c.yaml"), overrides)
+
+
+def test_defaults_and_overrides(tmp_path):
+    text = "\ufeff" + (MINIMAL + "optim:\n  lr: 1e-6\nrun:\n").replace("\n", "\r\n")
+    config = from_text(tmp_path, text, "run.dir=007", "prompt.template={question} # a: b", "model.train_tower=true")
+    assert (config.optim.lr, config.run.dir, config.prompt.template) == (1e-6, "007", "{question} # a: b")
+    assert config.model.train_tower and config.cold_start.steps == 0
+    assert (config.method.name, config.method.reasoning_floor, config.method.rescue_strength) == ("care", 0.5, 0)
+
+
+@pytest.mark.parametrize("file", sorted(BUNDLED.rglob("*.yaml")), ids=lambda file: file.stem)
+@pytest.mark.parametrize("method", ["care", "grpo", "sft"])
+def test_bundled_configs_take_any_method(file, method):
+    assert load_config(file.stem, [f"method.name={method}"]).method.name == method
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["run.stesp=3"], "command line: unknown key run.stesp; the nearest valid one is run.steps"),
+        (["otpim.lr=1"], "unknown key otpim.lr; the nearest valid one is optim.lr"),
+        (["run.temperature=1"], "the nearest valid one is sampling.temperature"),
+        (["method.negative=3"], "the nearest valid one is method.negatives"),
+        (["method.name=grpo", "method.negatives=3"], "unknown key method.negatives"),
+        (["method.name=gpro"], "there is no method 'gpro'; the nearest is grpo"),
+        (["steps=3"], "not of the form section.key=value, such as run.steps=3"),
+        (["run.steps=many"], "run.steps: Input should be a valid integer"),
+        (["optim.lr=nan"], "optim.lr: Input should be a finite number"),
+        (["sampling.top_p=2"], "sampling.top_p: Input should be less than or equal to 1, not '2'"),
+        (["prompt.style=box"], "prompt.style: Input should be 'tags' or 'boxed'"),
+        (["prompt.template=Hello"], "prompt.template: Input should hold {question} once"),
+        (["method.negatives=7"], "method.nearest (6) should be at least method.negatives (7)"),
+        (["cold_start.data=null"], "cold_start.data must name traces"),
+        (["method.name=gone.py:Mine"], "the file gone.py does not exist"),
+        ([f"method.name={EXAMPLES}/best_of_n.py:Best"], "does not define 'Best'; it defines BestOfN"),
+        ([f"method.name={EXAMPLES}/rank_advantage.py:by_rank"], "not a subclass of care.methods.Method"),
+        ([f"method.name={EXAMPLES}/best_of_n.py:BestOfN", "method.kep=1"], "the nearest valid one is method.keep"),
+        (
+            ["method.name=grpo", f"method.advantage={EXAMPLES}/rank_advantage.py:by_rank", "method.brevty=1"],
+            "the nearest valid one is method.brevity",
+        ),
+    ],
+)
+def test_a_bad_override_is_named(overrides, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        load_config("tiny", overrides)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("model: {pth: m}\ndata: {train: t}", "c.yaml: unknown key model.pth; the nearest valid one is model.path"),
+        ("data: {train: t}", "model.path is required"),
+        (MINIMAL + "run: {steps: yes}", "run.steps: Input should be a number"),
+        (MINIMAL + "data: {val: v}", "line 3: not valid YAML: data appears twice"),
+        (MINIMAL + "run: [", "not valid YAML"),
+        (MINIMAL + "run.steps: 3", "run.steps is not a section"),
+        (MINIMAL + "run: !!python/object/apply:os.getcwd []", "not valid YAML"),
+        ("", "a config is a YAML mapping"),
+    ],
+)
+def test_a_bad_file_is_named(tmp_path, text, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        from_text(tmp_path, text)
+
+
+def test_an_unknown_name_lists_the_bundled_ones():
+    with pytest.raises(InputError, match="quickstart, tiny"):
+        load_config("tniy")

@@ -1,0 +1,52 @@
+"""Imports point one way, and the wheel holds what the checkout has."""
+
+import ast
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+# A module may import from its own package and from lower layers.
+LAYERS = [
+    "train evaluate",
+    "trainer evaluation",
+    "plan config_file validation skips",
+    "methods checkpoint run_folder",
+    "learner policy",
+    "sampler config metrics",
+    "cache",
+    "model",
+    "packing prompting plugins",
+    "errors rollout",
+    "__init__ advantage loss verifiers data configs section files console distributed",
+]
+DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
+SOURCES = sorted([*ROOT.glob("care/*.py"), *ROOT.glob("care/*/*.py")])
+
+
+@pytest.mark.parametrize("file", SOURCES, ids=lambda file: str(file.relative_to(ROOT)))
+def test_imports_point_one_way(file):
+    parts = file.relative_to(ROOT / "care").with_suffix("").parts
+    for node in ast.walk(ast.parse(file.read_text())):
+        if not isinstance(node, ast.Import | ast.ImportFrom):
+            continue
+        names = [node.module] if getattr(node, "module", None) else [alias.name for alias in node.names]
+        for target in (name.split(".")[0] for name in names):
+            assert target != "care" and (target != "transformers" or parts[0] == "model")
+            if getattr(node, "level", 0) == len(parts):
+                assert DEPTH[target] > DEPTH[parts[0]], target
+
+
+def test_the_wheel_holds_every_module_and_config(tmp_path):
+    ignored = shutil.ignore_patterns(".*", "runs", "build", "dist", "*.egg-info", "__pycache__")
+    shutil.copytree(ROOT, tmp_path / "checkout", symlinks=True, ignore=ignored)
+    command = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, tmp_path / "checkout"]
+    subprocess.run(command, check=True, capture_output=True)  # the wheel is built from the sdist
+    names = {name for name in zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist() if ".dist-info" not in name}
+    files = [*SOURCES, *ROOT.glob("care/configs/*.yaml"), ROOT / "care/py.typed"]
+    assert names == {file.relative_to(ROOT).as_posix() for file in files}

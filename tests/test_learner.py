@@ -1,0 +1,183 @@
+"""The learner against the plain computation: one transformers forward for each rollout, and the formulas spelled out."""
+
+import copy
+import math
+
+import numpy as np
+import pytest
+import torch
+from support import mixed_problems
+from torch.testing import assert_close
+
+from care.config import MemoryConfig, OptimConfig
+from care.distributed import World
+from care.learner import Learner
+from care.loss import Likelihood, TokenClip, kl_estimate
+from care.model.weights import _upstream
+from care.rollout import Sample
+
+
+def learner_for(model, **memory):
+    return Learner(model, OptimConfig(max_grad_norm=1e9, weight_decay=0), MemoryConfig(**memory), World())
+
+
+def gradients(learner, samples):
+    seen = {}
+    learner.optimizer.register_step_pre_hook(lambda *_: seen.update({n: w.grad for n, w in learner.trained.items()}))
+    learner.update(samples, lr=0.0)
+    return seen
+
+
+def varied_samples(loaded, kl=0.0):
+    """Two terms, given tokens, equal replies, a shared start, zero advantages and zero weights."""
+    policy, rng = loaded.policy(temperature=0.8, stop_ids=range(0, 400, 7)), np.random.default_rng(0)
+    rollouts = [rollout for group in policy.sample(mixed_problems(), 3) for rollout in group]
+    rollouts += [copy.copy(rollouts[4]), *policy.extend(rollouts[4:8], [r.ids[:3] + [11] for r in rollouts[4:8]])]
+    samples = []
+    for index, rollout in enumerate(rollouts):
+        rollout.advantage = 0.0 if index % 5 == 0 else rng.normal()
+        sparse = Sample(rollout, TokenClip(kl=kl), rng.random(rollout.length) * (rng.random(rollout.length) < 0.5))
+        kinds = [sparse, Sample.sequence_mean(rollout, TokenClip(kl=kl)), Sample.token_mean(rollout, Likelihood(kl=kl))]
+        samples.append(kinds[index % 3])
+    return samples
+
+
+def plain_loss(loaded, stock, samples, old=None, reference=None):
+    loss = 0
+    for sample in samples:
+        rollout, advantage = sample.rollout, sample.rollout.advantage
+        logprobs = loaded.stock_logprobs(rollout, stock)
+        if isinstance(sample.term, Likelihood):
+            per_token = -advantage * logprobs
+        else:
+            ratio = (logprobs - loaded.stock_logprobs(rollout, old or stock).detach()).exp()
+            per_token = -torch.min(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage)
+        value = (torch.tensor(sample.weights) * per_token).sum()
+        if reference:
+            d = loaded.stock_logprobs(rollout, reference).detach() - logprobs
+            value = value + sample.term.kl * sample.share * (d.exp() - d - 1).mean()
+        loss = loss + value / sum(other.share for other in samples if other.term.name == sample.term.name)
+    return loss
+
+
+def pairs(loaded, ours, stock):
+    """Each of our tensors, by parameter name, cut up and put beside transformers' parameter."""
+    theirs = dict(stock.named_parameters())
+    for name, tensor in ours.items():
+        for spellings, part in _upstream(loaded.source, name, tensor):
+            (key,) = theirs.keys() & set(spellings)
+            yield part, theirs[key]
+
+
+def nudge(loaded, model, stock, size):
+    """Move both models alike, away from the weights on disk."""
+    with torch.no_grad():
+        for ours, theirs in pairs(loaded, dict(model.named_parameters()), stock):
+            theirs.copy_(ours.add_(size * torch.randn_like(ours)))
+
+
+@pytest.mark.parametrize(("train_tower", "kl"), [(True, 0.0), (True, 0.5), (False, 0.5)])
+def test_shared_prefix_gradients_equal_the_plain_ones(small, train_tower, kl):
+    model, stock, samples = small.fresh_model(train_tower), copy.deepcopy(small.stock), varied_samples(small, kl)
+    nudge(small, model, stock, 0.01)
+    learner = learner_for(model, logit_rows=16)
+    learner.reference = small.model.replica()
+    ours = gradients(learner, samples)
+    plain_loss(small, stock, samples, reference=small.stock if kl else None).backward()
+
+    assert any(name.startswith("tower") for name in ours) == train_tower
+    for gradient, weight in pairs(small, ours, stock):
+        assert_close(gradient, weight.grad, atol=2e-6, rtol=1e-3)
+    assert ours["decoder.layers.0.self_attn.qkv_proj.weight"].abs().max() > 1e-3
+
+
+@pytest.mark.parametrize("tokens", [1, 150])
+def test_gradient_is_the_same_for_any_micro_batch_size(small, tokens):
+    samples = varied_samples(small)
+    one, many = (
+        gradients(learner_for(small.fresh_model(True), micro_batch_tokens=n), samples) for n in (10**6, tokens)
+    )
+    assert_close(many, one, atol=2e-6, rtol=1e-3)
+
+
+def test_several_updates_use_the_old_policy_and_denominators_of_their_own(qwen):
+    samples = [sample for sample in varied_samples(qwen) if isinstance(sample.term, TokenClip)]
+    learner, stock = learner_for(qwen.fresh_model(True)), copy.deepcopy(qwen.stock)
+    learner.optimizer = torch.optim.SGD(learner.trained.values())  # AdamW would magnify rounding in tiny gradients
+    metrics = learner.update(samples, lr=0.3, updates=2)
+
+    optimizer = torch.optim.SGD(stock.parameters(), lr=0.3)
+    for orders, logged in zip(({0, 1, 2}, {3, 4}), metrics["loss"], strict=True):
+        part = [sample for sample in samples if sample.rollout.problem.order in orders]
+        loss = plain_loss(qwen, stock, part, old=qwen.stock)
+        assert logged == pytest.approx(loss.item(), abs=1e-5)
+        if 3 in orders:  # the first update moved the policy far enough for the ratio to matter
+            assert abs(loss - plain_loss(qwen, stock, part)) > 1e-3
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    for ours, theirs in pairs(qwen, learner.trained, stock):
+        assert_close(ours, theirs, atol=1e-5, rtol=0)
+
+
+def test_no_work_for_rollouts_with_no_gradient(qwen):
+    learner, rows = learner_for(qwen.fresh_model()), []
+    learner.model.decoder.register_forward_hook(lambda _, args, __: rows.append(len(args[0])))
+    rollouts = [rollout for group in qwen.policy(stop_ids=[]).sample(mixed_problems(), 2) for rollout in group]
+    samples = [Sample(rollout, TokenClip(), np.array([0, 0, 1, 0, 0, 0, 0, 0.0])) for rollout in rollouts]
+    assert not learner.update(samples, lr=0.1)["loss"] and not rows and not learner.optimizer.state
+
+    rollouts[0].advantage = 1.0
+    assert learner.update(samples, lr=0.1)["loss"] == [pytest.approx(-1 / len(samples))]  # the rest still count
+    assert rows == [len(rollouts[0].prompt.ids) + 2]
+
+
+def test_the_sampler_follows_an_update(small):
+    model = small.fresh_model(train_tower=True)
+    policy, learner = small.policy(model, temperature=0.6), learner_for(model)
+
+    def gap():
+        samples = [Sample.sequence_mean(rollout, TokenClip()) for (rollout,) in policy.sample(mixed_problems(), 1)]
+        for sample in samples:
+            sample.rollout.advantage = 1.0
+        return max(learner.update(samples, lr=1e-3)["sampler_gap"])
+
+    assert gap() < 1e-4
+    assert gap() > 1e-2  # stale
+    policy.sampler.model.follow(learner.weights())
+    assert gap() < 1e-4
+
+
+def test_a_gradient_that_is_not_finite_changes_nothing(qwen):
+    learner, samples = learner_for(qwen.fresh_model()), varied_samples(qwen)
+    samples[1].rollout.advantage = math.inf
+    assert learner.update(samples, lr=0.1)["skipped_updates"] == [True]
+    assert_close(learner.model.state_dict(), qwen.model.state_dict(), atol=0, rtol=0)
+    assert all(weight.grad is None for weight in learner.trained.values())
+
+
+@pytest.mark.parametrize(
+    ("ratio", "advantage", "loss", "slope"),
+    [
+        (1.0, 2, -2, -2),
+        (1.1, 1, -1.1, -1.1),
+        (1.5, 1, -1.2, 0),
+        (0.5, 1, -0.5, -0.5),
+        (0.5, -1, 0.8, 0),
+        (1.5, -1, 1.5, 1.5),
+    ],
+)
+def test_token_clip(ratio, advantage, loss, slope):
+    logprobs = torch.tensor([math.log(ratio)], requires_grad=True)
+    value = TokenClip()(logprobs, torch.zeros(1), advantage)
+    value.backward()
+    assert (value.item(), logprobs.grad.item()) == pytest.approx((loss, slope))
+
+
+def test_kl_estimate_and_extreme_ratios():
+    assert kl_estimate(torch.tensor([-1.0, -2.0]), torch.tensor([-1.0, -1.0])).tolist() == pytest.approx(
+        [0, math.e - 2]
+    )
+    logprobs, other = torch.tensor([0.0, -500.0], requires_grad=True), torch.tensor([-500.0, 0.0])
+    (TokenClip()(logprobs, other, 1.0) + kl_estimate(logprobs, other)).sum().backward()
+    assert logprobs.grad.isfinite().all()

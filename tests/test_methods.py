@@ -1,0 +1,185 @@
+"""The methods on scripted replies, with the real tokenizer, verifier and policy around them."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import problem
+
+from care.config_file import load_config
+from care.data import Stream
+from care.distributed import World
+from care.methods import method_class
+from care.policy import Policy
+from care.sampler import Completion, Decoding
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+CUT = "…"  # ends a scripted reply that ran to the cap
+
+
+class Script:
+    """Stands in for the sampler. Each call takes the next round: per request, per row, a reply and its direction."""
+
+    def __init__(self, chat, rounds):
+        self.chat, self.rounds, self.requests = chat, list(rounds), []
+
+    def generate(self, requests, decoding):
+        self.requests.append(requests)
+        for number, (request, replies) in enumerate(zip(requests, self.rounds.pop(0) if requests else [], strict=True)):
+            assert len(replies) == len(request.seeds)
+            for index, text in enumerate(replies):
+                ids = self.chat.text.encode(text.removesuffix(CUT)) + [self.chat.stop_id] * (not text.endswith(CUT))
+                angle = np.radians(10 * index)  # so rows are as near each other as they stand in the list
+                yield Completion(number, index, ids, [-0.1] * len(ids), np.array([np.cos(angle), np.sin(angle)]))
+
+
+def collect(loaded, rounds, *overrides, problems=None):
+    size = [f"method.group_size={len(rounds[0][0])}"] if rounds and ".py:B" not in "".join(overrides) else []
+    keys = load_config("quickstart", [*overrides, *size]).method
+    policy = Policy(loaded.chat, Script(loaded.chat, rounds), Decoding(64), World())
+    problems = problems or [problem(0, id=f"p{index}") for index in range(len(rounds[0]))]
+    batch = method_class(keys.name)(keys).collect(policy, Stream(problems, len(problems), seed=0))
+    assert not policy.sampler.rounds
+    return batch, policy
+
+
+def reply(answer, think="It is plain."):
+    return f"<think>{think}</think><answer>{answer}</answer>"
+
+
+RIGHT, WRONG, LONG = reply(4), reply(5), reply(4, "It takes many more words than that to see.")
+FIXED, NOT_FIXED = " So 4.</think><answer>4</answer>", " So 6.</think><answer>6</answer>"
+
+
+def roles(batch):
+    return [rollout.notes["role"] for rollout in batch.rollouts]
+
+
+def advantages(batch):
+    return pytest.approx([rollout.advantage for rollout in batch.rollouts], abs=1e-4)
+
+
+def test_reward_and_grpo_advantage(qwen):
+    batch, _ = collect(qwen, [[[RIGHT, "4", WRONG, "5"]]], "method.name=grpo")
+    assert [rollout.reward for rollout in batch.rollouts] == pytest.approx([1, 0.9, 0.1, 0])
+    assert [rollout.correct for rollout in batch.rollouts] == [True, True, False, False]
+    assert advantages(batch) == [0.9564, 0.7651, -0.7651, -0.9564]
+    for sample in batch.samples:
+        assert (sample.weights.sum(), sample.share, sample.term.kl) == pytest.approx((1, 1, 0.01))
+
+
+def test_a_repair_that_verifies_is_a_second_positive(qwen):
+    batch, _ = collect(qwen, [[[LONG, RIGHT, WRONG, WRONG, WRONG, WRONG]], [[FIXED]]])
+    assert roles(batch) == ["unused", "anchor", "replaced", "negative", "negative", "negative", "repaired"]
+    assert advantages(batch) == [0, 1.2247, 0, -0.4082, -0.4082, -0.4082, 1.2247]
+    assert len(batch.samples) == 5 and batch.metrics["repair_success"] == [True]
+
+
+def test_a_failed_repair_is_a_gentler_negative(qwen):
+    batch, _ = collect(qwen, [[[RIGHT, WRONG, WRONG, WRONG, WRONG]], [[NOT_FIXED]]])
+    assert roles(batch) == ["anchor", "replaced", "negative", "negative", "negative", "repair_failed"]
+    assert advantages(batch) == [2, 0, -0.25, -0.25, -0.25, -0.125]
+
+
+def test_without_repair(qwen):
+    batch, _ = collect(qwen, [[[RIGHT, WRONG, WRONG, "5", "5"]]], "method.repair=false")
+    assert advantages(batch) == [1.9863, -0.1829, -0.1829, -0.3136, -0.3136]
+
+
+@pytest.mark.parametrize(
+    ("rounds", "expected"),
+    [
+        ([[[LONG, RIGHT]]], ["unused", "anchor"]),
+        ([[[RIGHT, WRONG]], [[FIXED]]], ["anchor", "replaced", "repaired"]),
+        ([[[WRONG, reply(5, "a")]]], ["negative", "pseudo_anchor"]),
+    ],
+)
+def test_groups_that_give_no_update_keep_their_roles(qwen, rounds, expected):
+    batch, _ = collect(qwen, rounds)
+    assert roles(batch) == expected and not batch.samples and not any(r.advantage for r in batch.rollouts)
+
+
+def test_rescue(qwen):
+    group = ["", reply(5, "a"), WRONG, WRONG, WRONG, WRONG]
+    batch, _ = collect(qwen, [[group]], "method.rescue_strength=1")
+    assert roles(batch)[1] == "pseudo_anchor" and roles(batch).count("negative") == 4
+    assert sorted(rollout.advantage for rollout in batch.rollouts) == pytest.approx([-0.25] * 4 + [0, 2], abs=1e-4)
+    assert [rollout.reward for rollout in batch.rollouts] == pytest.approx([0] + [0.1] * 5)
+    assert np.count_nonzero(batch.samples[0].weights) == 1  # its wrong reasoning earns nothing
+    published, _ = collect(qwen, [[group]], "method.well_formed_first=false")
+    assert roles(published)[0] == "pseudo_anchor"
+
+
+def test_a_bare_answer_is_the_anchor_only_as_published(qwen):
+    assert roles(collect(qwen, [[["4", RIGHT]]])[0]) == ["unused", "anchor"]
+    assert roles(collect(qwen, [[["4", RIGHT]]], "method.well_formed_first=false")[0]) == ["anchor", "unused"]
+
+
+@pytest.mark.parametrize(
+    ("miss", "kept"),
+    [
+        (reply(5, "It is (5)."), "<think>It is (5)."),
+        (reply(5, "Température 五"), "<think>Température 五"),
+        ("<think>On and on" + CUT, "<think>On and on"),
+        ("<think>Never closed<answer>5</answer>", "<think>Never closed"),
+        ("Perhaps 5", "<think>Perhaps 5"),
+        ("", "<think>"),
+    ],
+)
+def test_a_repair_keeps_the_reasoning_and_trains_only_new_tokens(qwen, miss, kept):
+    batch, policy = collect(qwen, [[[RIGHT, miss, WRONG]], [[FIXED]]])
+    replaced, repair = batch.rollouts[1], batch.rollouts[-1]
+    assert repair.text == kept + qwen.chat.settings.repair_cue + FIXED
+    assert repair.correct and repair.well_formed
+    assert np.array(repair.ids)[repair.chosen].tolist() == [*policy.encode(FIXED), qwen.chat.stop_id]
+    assert repair.ids[:3] == replaced.ids[:3] or not miss.startswith("<think>")
+    assert len(batch.samples[1].weights) == len(repair.logprobs) == repair.length
+
+
+def test_all_repairs_of_a_step_are_one_call(qwen):
+    groups = [[RIGHT, WRONG, WRONG], [WRONG] * 3, [WRONG, WRONG, RIGHT]]
+    _, policy = collect(qwen, [groups, [[FIXED], [NOT_FIXED]]])
+    assert [len(requests) for requests in policy.sampler.requests] == [3, 2]
+
+
+def test_regions_on_a_real_tokenizer_whose_tags_merge(smolvlm):
+    batch, policy = collect(smolvlm, [[[reply(4, "Two (and) two."), reply("-51%")]]], "method.repair=false")
+    anchor, negative = batch.samples
+
+    def spell(rollout, mask):
+        return smolvlm.chat.text.decode(np.array(rollout.ids)[mask].tolist())[0]
+
+    assert len(policy.encode("><")) == 1
+    assert spell(negative.rollout, negative.weights > 0) == ">-51%</"
+    assert spell(anchor.rollout, anchor.weights > 0.4) == "4" and anchor.weights.min() > 0
+    assert anchor.weights.max() == pytest.approx(0.5, abs=1e-5)
+    pooled = policy.sampler.requests[0][0].pool
+    assert spell(anchor.rollout, pooled(anchor.rollout.ids)) == "Two (and) two.</"
+    assert anchor.rollout.notes["think_tokens"] == pooled(anchor.rollout.ids).sum()
+    assert pooled(policy.encode("no think span")).all()
+
+
+@pytest.mark.parametrize(("style", "ending"), [("tags", "<answer>4</answer>"), ("boxed", "\\boxed{4}")])
+def test_sft_teaches_the_repair_and_not_the_mistake(idefics3, monkeypatch, style, ending):
+    monkeypatch.setattr(idefics3.chat.settings, "style", style)
+    problems = [problem(1, reasoning="Two and two.", mistake="Two and three.")]
+    batch, _ = collect(idefics3, [], "method.name=sft", problems=problems)
+    plain, repair = (sample.rollout for sample in batch.samples)
+    assert plain.text == " <think>Two and two.</think>" + ending and plain.chosen.all() and plain.stopped
+    trained = idefics3.chat.text.decode(np.array(repair.ids)[repair.chosen].tolist())[0]
+    assert trained == " Two and two.</think>" + ending
+    assert repair.text == " <think>Two and three." + idefics3.chat.settings.repair_cue + trained
+
+
+@pytest.mark.parametrize(
+    ("brevity", "expected"), [(0.05, [1 / 3, 1, -2 / 3, -2 / 3]), (0, [2 / 3, 2 / 3, -2 / 3, -2 / 3])]
+)
+def test_the_example_advantage(qwen, brevity, expected):
+    own = ["method.name=grpo", f"method.advantage={EXAMPLES}/rank_advantage.py:by_rank", f"method.brevity={brevity}"]
+    assert advantages(collect(qwen, [[[LONG, RIGHT, WRONG, WRONG]]], *own)[0]) == expected
+
+
+def test_the_example_method(qwen):
+    own = [f"method.name={EXAMPLES}/best_of_n.py:BestOfN", "method.tries=3"]
+    batch, _ = collect(qwen, [[[LONG, WRONG, RIGHT]]], *own)
+    assert [sample.rollout.text for sample in batch.samples] == [RIGHT] and advantages(batch) == [0, 0, 1]

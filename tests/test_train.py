@@ -1,0 +1,279 @@
+"""Whole runs, through the programs that users call."""
+
+import json
+import random
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+import yaml
+from PIL import Image
+from safetensors.torch import load_file
+from torch.testing import assert_close
+
+from care import evaluate, train
+from care.learner import Learner
+from care.metrics import score
+
+ROOT = Path(__file__).parents[1]
+COLOURS = ["red", "green", "blue", "yellow"]
+
+
+def lines(file):
+    return [json.loads(line) for line in file.read_text().splitlines()]
+
+
+def write_rows(file, rows):
+    file.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return file
+
+
+def colour_rows(folder, name, count, truthful=True):
+    """Name the colour of a patch. Untruthful traces teach the format, and leave the task itself at chance."""
+    rng, rows = random.Random(name), []
+    for index in range(count):
+        image = Image.new("RGB", (56, 56), "gray")
+        image.paste(
+            COLOURS[index % 4], (rng.randrange(16), rng.randrange(16), rng.randrange(40, 56), rng.randrange(40, 56))
+        )
+        image.save(folder / f"{name}{index}.png")
+        for answer in [COLOURS[index % 4]] if truthful else COLOURS:
+            rows.append(
+                {"question": "Colour?", "answer": answer, "images": [f"{name}{index}.png"], "reasoning": "Look."}
+            )
+    return write_rows(folder / f"{name}.jsonl", rows)
+
+
+@pytest.fixture(scope="module")
+def task(tmp_path_factory):
+    """A config for the colour task, from a tiny model that knows the format and nothing else."""
+    folder = tmp_path_factory.mktemp("task")
+    traces = colour_rows(folder, "traces", 8, truthful=False)
+    config = {
+        "run": {"steps": 4, "save_every": 2, "val_every": 0},
+        "model": {"path": str(folder / "base/model"), "train_tower": True},
+        "data": {"train": str(colour_rows(folder, "train", 24)), "val": str(colour_rows(folder, "val", 40))},
+        "cold_start": {"data": str(traces), "lr": 1e-4},
+        "sampling": {"max_tokens": 24},
+        "optim": {"lr": 3e-4},
+    }
+    (folder / "task.yaml").write_text(yaml.safe_dump(config))
+    sft = [
+        "model.path=builtin:tiny",
+        "method.name=sft",
+        f"data.train={traces}",
+        "data.prompts_per_step=32",
+        "optim.lr=3e-3",
+    ]
+    run(folder / "task.yaml", folder / "base", *sft, "run.steps=60", "run.save_every=0", "prompt.template={question}")
+    return folder / "task.yaml"
+
+
+def run(config, folder, *overrides):
+    train.main(["--config", str(config), f"run.dir={folder}", *overrides])
+    return lines(folder / "metrics.jsonl")
+
+
+def weights(folder):
+    return load_file(folder / "model/model.safetensors")
+
+
+def rollouts(folder):
+    return [line for file in sorted(folder.glob("rollouts/*.jsonl")) for line in lines(file)]
+
+
+@pytest.mark.parametrize("method", ["care", "grpo"])
+def test_a_tiny_model_learns_to_read_pictures_from_rewards_alone(task, tmp_path, method):
+    metrics = run(task, tmp_path, f"method.name={method}", "run.steps=40", "run.save_every=0")
+    assert metrics[0]["val_accuracy"] <= 0.5 and metrics[-1]["val_accuracy"] >= 0.9
+
+
+def test_the_tiny_config_and_its_run_folder(tmp_path, capsys):
+    metrics = run("tiny", tmp_path)
+    config = yaml.safe_load((tmp_path / "config.yaml").read_text())
+    steps, prompts = config["run"]["steps"], config["data"]["prompts_per_step"]
+    assert [line["step"] for line in metrics] == list(range(steps + 1))
+    assert all({"accuracy", "seconds", "decoded_tokens"} <= line.keys() for line in metrics)
+    assert "val_accuracy" in metrics[0] and "val_accuracy" in metrics[-1]
+    assert metrics[1]["kl"] < 1e-9 < metrics[-1]["kl"]  # the reference is the model after the cold start
+    assert max(line["sampler_gap"] for line in metrics[1:]) < 1e-4
+    assert json.loads((tmp_path / "run.json").read_text())["hashes"].keys() == {
+        "data.train",
+        "data.val",
+        "cold_start.data",
+    }
+
+    groups, decoded = defaultdict(list), defaultdict(int)
+    for line in rollouts(tmp_path):
+        groups[line["step"], line["problem_id"]].append(line)
+        decoded[line["step"]] += line["tokens"]
+    assert len(groups) == steps * prompts and all(line["decoded_tokens"] == decoded[line["step"]] for line in metrics)
+    seen = {line["role"] for group in groups.values() for line in group}
+    assert seen == {"anchor", "negative", "repaired", "repair_failed", "replaced", "pseudo_anchor", "unused"}
+    for group in groups.values():
+        roles = [line["role"] for line in group]
+        assert roles.count("anchor") + roles.count("pseudo_anchor") == 1 and len(group) == 8 + roles.count("replaced")
+        assert not any(line["advantage"] for line in group if line["role"] in ("unused", "replaced"))
+    printed = capsys.readouterr().out
+    assert printed.count("95% interval") >= 2 and "left" in printed and "sample replies" in printed
+
+
+def test_resumed_equals_uninterrupted(task, tmp_path, monkeypatch):
+    settings = ["cold_start.steps=2", "optim.updates_per_step=2", "optim.warmup_steps=3", "run.steps=7"]
+    whole = run(task, tmp_path / "whole", *settings)
+
+    run(task, tmp_path / "parts", *settings, "run.steps=3")  # the end of an epoch
+    update, calls = Learner.update, iter(range(2))
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        # Interrupted in step 6: step 5 is logged, and the checkpoint is of step 4.
+        patch.setattr(Learner, "update", lambda *args: update(*args) if next(calls, None) is not None else interrupt())
+        run(task, tmp_path / "parts", *settings)
+    assert lines(tmp_path / "parts/metrics.jsonl")[-1]["step"] == 5
+    parts = run(task, tmp_path / "parts", *settings)
+
+    assert [(line["step"], line.get("loss")) for line in parts] == [(line["step"], line.get("loss")) for line in whole]
+    assert rollouts(tmp_path / "parts") == rollouts(tmp_path / "whole")
+    assert_close(weights(tmp_path / "parts"), weights(tmp_path / "whole"), atol=0, rtol=0)
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+def test_nothing_is_overwritten(task, tmp_path):
+    rows = lines(task.parent / "train.jsonl")
+    data = write_rows(task.parent / "copy.jsonl", rows)
+    run(task, tmp_path, f"data.train={data}", "run.steps=2")
+    before = {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
+    write_rows(data, rows[1:])
+    for overrides, message in [
+        (["optim.lr=0.1"], "optim.lr was 0.0003 and is now 0.1"),
+        (["method.name=grpo"], "method.name was 'care'"),
+        ([f"data.train={data}"], "the contents of data.train .*copy.jsonl"),
+        (["run.steps=1"], "already at step 2"),
+        ([f"run.dir={tmp_path / 'model'}"], "not a run"),
+    ]:
+        with pytest.raises(SystemExit, match=message):
+            run(task, tmp_path, *overrides)
+    assert {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()} == before
+
+
+def test_a_users_method_trains_and_a_change_to_it_is_noticed(task, tmp_path):
+    code = tmp_path / "mine.py"
+    code.write_text((ROOT / "examples/best_of_n.py").read_text())
+    own = [f"method.name={code}:BestOfN", "method.keep=2"]
+    assert run(task, tmp_path / "run", *own)[-1]["grad_norm"] > 0
+    code.write_text(code.read_text() + "\n")
+    with pytest.raises(SystemExit, match=r"the contents of method\.name .*mine\.py"):
+        run(task, tmp_path / "run", *own)
+
+
+def test_two_ranks_train_the_weights_of_one(task, tmp_path):
+    """One rank often has only text, or nothing to train. The second half resumes from a checkpoint of one rank."""
+    rows = lines(task.parent / "train.jsonl")[:4] + [{"question": f"Colour {n}?", "answer": "red"} for n in range(4)]
+    settings = [f"data.train={write_rows(task.parent / 'mixed.jsonl', rows)}", "data.prompts_per_step=3", "run.steps=6"]
+    settings += ["optim.updates_per_step=2", "memory.micro_batch_tokens=40", "optim.lr=1e-5"]
+    one = run(task, tmp_path / "one", *settings)
+    run(task, tmp_path / "two", *settings, "run.steps=1")
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    ]
+    command = [*torchrun, "train.py", "--config", task, f"run.dir={tmp_path / 'two'}", *settings]
+    subprocess.run(command, cwd=ROOT, check=True, timeout=600)
+
+    two = lines(tmp_path / "two/metrics.jsonl")
+    assert rollouts(tmp_path / "two") == rollouts(tmp_path / "one")
+    for name in ("loss", "grad_norm"):
+        assert [line.get(name) for line in two] == pytest.approx([line.get(name) for line in one], rel=1e-3)
+    assert_close(weights(tmp_path / "two"), weights(tmp_path / "one"), atol=2e-6, rtol=0)
+    assert (
+        weights(tmp_path / "one")["lm_head.weight"] - weights(task.parent / "base")["lm_head.weight"]
+    ).abs().max() > 2e-5
+
+
+def test_an_undecodable_picture_is_skipped_in_training_and_many_stop_the_run(task, tmp_path, capsys):
+    (task.parent / "broken.png").write_text("not a picture")
+    good, bad = lines(task.parent / "train.jsonl")[:7], {"question": "q", "answer": "a", "images": ["broken.png"]}
+    few = write_rows(task.parent / "few.jsonl", [*good, bad])
+    metrics = run(task, tmp_path / "few", f"data.train={few}", "run.steps=2")
+    assert [line["skipped_rows"] for line in metrics[1:]] == [1, 1]
+    assert capsys.readouterr().err.count("few.jsonl, line 8: cannot decode") == 1
+    with pytest.raises(SystemExit, match="6 of 8 training rows have a picture that will not decode"):
+        run(task, tmp_path / "many", f"data.train={write_rows(task.parent / 'many.jsonl', good[:2] + [bad] * 6)}")
+    with pytest.raises(SystemExit, match=r"few\.jsonl, line 8: cannot decode"):
+        evaluate.main(["--model", str(task.parent / "base/model"), "--data", str(few), "--out", str(tmp_path / "eval")])
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("optim.lrr=1", "unknown key optim.lrr; the nearest valid one is optim.lr"),
+        ("data.train=missing.jsonl", "missing.jsonl, line 1: the picture gone.png does not exist"),
+        ("data.val=broken.jsonl", "broken.jsonl, line 2: not valid JSON"),
+        ("cold_start.data=answers.jsonl", "answers.jsonl, line 1: SFT and the cold start need a 'reasoning'"),
+        ("model.path=other", "other: the architecture 'llava' is not supported"),
+    ],
+)
+def test_bad_input_gets_one_message_before_any_training(tmp_path, override, message):
+    row = {"question": "q", "answer": "a"}
+    write_rows(tmp_path / "missing.jsonl", [row | {"images": ["gone.png"]}])
+    write_rows(tmp_path / "answers.jsonl", [row])
+    (tmp_path / "broken.jsonl").write_text(json.dumps(row) + "\n{oops\n")
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other/config.json").write_text('{"model_type": "llava"}')
+    command = [sys.executable, ROOT / "train.py", "--config", "tiny", override]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 1 and not result.stdout and not (tmp_path / "runs").exists()
+    assert result.stderr.count("\n") == 1 and message in result.stderr
+
+
+def test_eval_repeats_the_last_validation_with_the_saved_prompt(task, tmp_path):
+    last = run(task, tmp_path / "run", "prompt.system=Be brief.")[-1]
+    data = ["--benchmark", "mine", "--data", str(task.parent / "val.jsonl"), "--out", str(tmp_path / "eval")]
+    evaluate.main(["--model", str(tmp_path / "run/model"), *data, "sampling.max_tokens=24"])
+    summary = json.loads((tmp_path / "eval/summary.json").read_text())["mine"]
+    assert (summary["accuracy"], summary["count"], summary["interval"]) == (
+        last["val_accuracy"],
+        40,
+        last["val_interval"],
+    )
+    assert (summary["setup"]["prompt"]["system"], summary["setup"]["prompt"]["template"]) == ("Be brief.", "{question}")
+    predictions = lines(tmp_path / "eval/predictions.jsonl")
+    assert [line["id"] for line in predictions] == list(map(str, range(40)))
+    assert [line["response"] for line in predictions] == [
+        line["response"] for line in lines(tmp_path / "run/validation/step-000004.jsonl")
+    ]
+    with pytest.raises(SystemExit, match="another evaluation"):
+        evaluate.main(["--model", "builtin:tiny", *data])
+
+
+def test_eval_on_generated_tasks_and_on_saved_responses(task, tmp_path):
+    model = ["--model", str(task.parent / "base/model"), "sampling.max_tokens=8"]
+    evaluate.main([*model, "--benchmark", "charts,geometry", "--limit", "5", "--out", str(tmp_path / "a")])
+    assert [line["benchmark"] for line in lines(tmp_path / "a/predictions.jsonl")] == ["charts"] * 5 + ["geometry"] * 5
+
+    rows = [
+        {"id": "x", "response": "<answer>y</answer>", "answer": "B", "choices": ["x", "y"]},
+        {"response": "", "answer": 1},
+    ]
+    evaluate.main(
+        ["--responses", str(write_rows(tmp_path / "r.jsonl", rows)), "--benchmark", "b", "--out", str(tmp_path / "b")]
+    )
+    predictions = lines(tmp_path / "b/predictions.jsonl")
+    assert [(line["id"], line["extracted"], line["correct"]) for line in predictions] == [
+        ("x", "y", True),
+        ("1", None, False),
+    ]
+    assert json.loads((tmp_path / "b/summary.json").read_text())["b"]["accuracy"] == 0.5
+
+
+def test_wilson_interval():
+    assert score([True] * 50 + [False] * 50)["interval"] == pytest.approx([0.4038, 0.5962], abs=1e-4)
+    assert score([False] * 10)["interval"] == pytest.approx([0, 0.2775], abs=1e-4)
