@@ -29,7 +29,7 @@ def z_scores(rewards: Sequence[float], ddof: int = 0) -> np.ndarray:
 def anchor(
     correct: Sequence[bool], well_formed: Sequence[bool], think_tokens: Sequence[int], answer_tokens: Sequence[int]
 ) -> int | None:
-    """The right rollout that thinks least, then answers shortest. A bare answer would always win, so form comes first."""
+    """The right rollout that thinks least, then answers shortest. Form comes first, or a bare answer would win."""
     right = [i for i, is_right in enumerate(correct) if is_right]
     return min(right, key=lambda i: (not well_formed[i], think_tokens[i], answer_tokens[i]), default=None)
 
@@ -64,7 +64,7 @@ def hard_negatives(distances: np.ndarray, anchor: int, failures: Sequence[int], 
 def subgroup_advantages(
     rewards: Sequence[float], positive: Sequence[bool], scales: Sequence[float], k: int
 ) -> np.ndarray:
-    """Positives keep their z-score and a negative gets −s·|z|, with its own s; then all are multiplied by √(K/K′).
+    """Positives keep their z-score and a negative gets −s·|z|, with its own s; then all are scaled by √(K/K′).
 
     With binary rewards the anchor's z-score is √K′, so the rescale gives it √K however few failures there were.
     """

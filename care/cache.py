@@ -113,7 +113,7 @@ class _StepAttention:
         return (on_reply @ reply_v).add_(self._by_group(on_prompt, prompt_v)).view(rows, -1, dim)
 
     def _by_group(self, x: Tensor, shared: Tensor) -> Tensor:
-        """x[row] @ shared[its prompt]: [rows, kv_heads, n, a] and [prompts, kv_heads, a, b] -> [rows, kv_heads, n, b]"""
+        """x[row] @ shared[its prompt]: [rows, kv_heads, n, a] @ [prompts, kv_heads, a, b]"""
         rows, kv_heads, n, a = x.shape
         seated = x.flatten(0, 1).index_select(0, self.sitter).view(-1, self.group_size * n, a)
         products = torch.bmm(seated, shared.flatten(0, 1)).view(len(self.sitter), n, -1)

@@ -9,12 +9,12 @@ from .section import Section
 
 
 class RunConfig(Section):
-    dir: str = Field("runs/default", min_length=1)
-    seed: int = Field(0, ge=0)
-    steps: int = Field(100, ge=0)
-    save_every: int = Field(50, ge=0)  # 0: only at the end
-    val_every: int = Field(50, ge=0)  # 0: only first and last
-    show_replies: int = Field(3, ge=0)
+    dir: str = Field(default="runs/default", min_length=1)
+    seed: int = Field(default=0, ge=0)
+    steps: int = Field(default=100, ge=0)
+    save_every: int = Field(default=50, ge=0)  # 0: only at the end
+    val_every: int = Field(default=50, ge=0)  # 0: only first and last
+    show_replies: int = Field(default=3, ge=0)
 
 
 class ModelConfig(Section):
@@ -25,41 +25,41 @@ class ModelConfig(Section):
 class DataConfig(Section):
     train: str = Field(min_length=1)
     val: str | None = None
-    prompts_per_step: int = Field(8, ge=1)
-    max_prompt_tokens: int = Field(4096, ge=1)  # a longer training row is skipped and counted, never cut
+    prompts_per_step: int = Field(default=8, ge=1)
+    max_prompt_tokens: int = Field(default=4096, ge=1)  # a longer training row is skipped and counted, never cut
 
 
 class ColdStartConfig(Section):
-    steps: int = Field(0, ge=0)
+    steps: int = Field(default=0, ge=0)
     data: str | None = None
-    prompts_per_step: int = Field(8, ge=1)
-    lr: float = Field(1e-5, gt=0)
+    prompts_per_step: int = Field(default=8, ge=1)
+    lr: float = Field(default=1e-5, gt=0)
 
 
 class SamplingConfig(Section):
-    max_tokens: int = Field(512, ge=1)
-    temperature: float = Field(1.0, gt=0)
-    top_p: float = Field(1.0, gt=0, le=1)
+    max_tokens: int = Field(default=512, ge=1)
+    temperature: float = Field(default=1.0, gt=0)
+    top_p: float = Field(default=1.0, gt=0, le=1)
 
 
 class RewardConfig(Section):
-    format_weight: float = Field(0.1, ge=0, le=1)
+    format_weight: float = Field(default=0.1, ge=0, le=1)
 
 
 class OptimConfig(Section):
-    lr: float = Field(1e-6, gt=0)
-    warmup_steps: int = Field(0, ge=0)
-    weight_decay: float = Field(0.01, ge=0)
-    max_grad_norm: float = Field(1.0, gt=0)
-    updates_per_step: int = Field(1, ge=1)
+    lr: float = Field(default=1e-6, gt=0)
+    warmup_steps: int = Field(default=0, ge=0)
+    weight_decay: float = Field(default=0.01, ge=0)
+    max_grad_norm: float = Field(default=1.0, gt=0)
+    updates_per_step: int = Field(default=1, ge=1)
 
 
 class MemoryConfig(Section):
     """These trade memory for speed, and change no result beyond rounding."""
 
-    sampler_rows: int = Field(64, ge=1)
-    micro_batch_tokens: int = Field(2048, ge=1)
-    logit_rows: int = Field(512, ge=1)
+    sampler_rows: int = Field(default=64, ge=1)
+    micro_batch_tokens: int = Field(default=2048, ge=1)
+    logit_rows: int = Field(default=512, ge=1)
 
 
 class Config(Section):
@@ -76,7 +76,7 @@ class Config(Section):
 
 
 class EvalSamplingConfig(Section):
-    max_tokens: int = Field(2048, ge=1)
+    max_tokens: int = Field(default=2048, ge=1)
 
 
 class EvalConfig(Section):

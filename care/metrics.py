@@ -32,19 +32,20 @@ def batch_metrics(batch: Batch) -> dict[str, list[float]]:
     outcomes = defaultdict(set)
     for rollout in attempts:
         outcomes[rollout.problem.id].add(rollout.correct)
-    return {
+    common: dict[str, list[float]] = {
         "accuracy": [rollout.correct for rollout in attempts],
         "reward": [rollout.reward for rollout in attempts],
         "well_formed": [rollout.well_formed for rollout in attempts],
         "reply_tokens": [rollout.length for rollout in attempts],
         "cut_off": [not rollout.stopped for rollout in attempts],
         "mixed_groups": [len(seen) > 1 for seen in outcomes.values()],
-    } | batch.metrics
+    }
+    return common | batch.metrics
 
 
 def means(metrics: dict[str, list[float]], world: World) -> dict[str, float]:
     """Over the values of all ranks. A metric with none is left out."""
-    merged = defaultdict(list)
+    merged: dict[str, list[float]] = defaultdict(list)
     for name, values in world.concat(list(metrics.items())):
         merged[name] += values
     return {name: math.fsum(values) / len(values) for name, values in merged.items() if values}

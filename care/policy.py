@@ -46,12 +46,12 @@ class Policy:
         self._draws: Counter[str] = Counter()
 
     def sample(self, problems: Sequence[Problem], count: int, embed: bool = False) -> list[list[Rollout]]:
-        """A group of `count` scored rollouts for each problem that was not skipped. `embed` fills `Rollout.embedding`."""
+        """A group of `count` scored rollouts for each problem that is not skipped; `embed` fills their embeddings."""
         starts = [(problem, Tokens(prompt, [])) for problem in problems if (prompt := self.prompt(problem))]
         return self._generate(starts, count, embed)
 
     def extend(self, rollouts: Sequence[Rollout], given: Sequence[list[int]]) -> list[Rollout]:
-        """For each rollout, a new one from its prompt that begins with the given ids and has a full budget after them."""
+        """For each rollout, a new one from its prompt: the given ids, and then a full budget of sampled ones."""
         starts = [(rollout.problem, Tokens(rollout.prompt, ids)) for rollout, ids in zip(rollouts, given, strict=True)]
         return [rollout for (rollout,) in self._generate(starts, 1, embed=False)]
 

@@ -1,4 +1,4 @@
-"""How a problem is put to the model, and how a reply is laid out. Saved with the weights, so that evaluation asks alike."""
+"""How a problem is put to the model, and how a reply is laid out. It is saved with the weights, for evaluation."""
 
 import string
 from pathlib import Path
@@ -23,9 +23,11 @@ class PromptConfig(Section):
     system: str = ""
     style: Style = "tags"
     template: str | None = None  # by default, the instruction for the style
-    repair_cue: str = Field(" Wait, that has a mistake. Find it, fix it and derive again, briefly:", min_length=1)
-    min_pixels: int = Field(56 * 56, ge=1)
-    max_pixels: int | None = Field(None, ge=56 * 56)  # by default, what suits the device
+    repair_cue: str = Field(
+        default=" Wait, that has a mistake. Find it, fix it and derive again, briefly:", min_length=1
+    )
+    min_pixels: int = Field(default=56 * 56, ge=1)
+    max_pixels: int | None = Field(default=None, ge=56 * 56)  # by default, what suits the device
 
     @field_validator("template")
     @classmethod
@@ -48,7 +50,7 @@ class PromptConfig(Section):
         return settings
 
     def user_turn(self, problem: Problem) -> list[str]:
-        """The texts before, between and after the pictures. They come first, unless an `<image>` marks each one's place."""
+        """The texts before, between and after the pictures, which come first unless an `<image>` places each."""
         options = zip(string.ascii_uppercase, problem.choices or (), strict=False)
         question = "\n".join([problem.question, *(f"{letter}. {choice}" for letter, choice in options)])
         count = len(problem.images)

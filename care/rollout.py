@@ -75,7 +75,7 @@ def overlapping(offsets: np.ndarray, span: Span | None) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """A rollout to learn from. It adds Σ weights · term(ρ, rollout.advantage) to the loss, over Σ share of its term."""
+    """A rollout to learn from. Its loss is Σ weights · term(ρ, rollout.advantage), over its term's Σ share."""
 
     rollout: Rollout
     term: Term

@@ -123,7 +123,7 @@ class Sampler:
 
 
 def choose(probabilities: Tensor, uniforms: Tensor, top_p: float) -> Tensor:
-    """[rows, 1] ids, by inverting each row's distribution at a number in (0, 1]. An id of probability 0 is never hit."""
+    """[rows, 1] ids, by inverting each row's distribution at a number in (0, 1]. Probability 0 is never hit."""
     if top_p < 1:
         ranked, ids = probabilities.sort(dim=-1, descending=True, stable=True)
         nucleus = ranked * (ranked.cumsum(-1) - ranked < top_p)

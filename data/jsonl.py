@@ -12,7 +12,7 @@ MAX_CHOICES = 26  # they are lettered
 
 
 def read_rows(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """(line number, object). Numbers stay the text that was written, so that an answer of 0.10 or 1e3 is not respelled."""
+    """(line number, object). Numbers remember how they were written, so that 0.10 or 1e3 is not respelled."""
     empty = True
     try:
         with path.open("rb") as file:

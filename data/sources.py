@@ -1,4 +1,4 @@
-"""What `data.train`, `data.val` and `cold_start.data` may name: a JSONL file, or `generated:TASK[,pictures=N][,seed=N]`."""
+"""What a data key may name: a JSONL file, or `generated:TASK[,pictures=N][,seed=N]`."""
 
 import hashlib
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ def load_problems(source: str, split: str, seed: int = 0) -> list[Problem]:
 
 
 def fingerprint(problems: Sequence[Problem]) -> str:
-    """A hash of what the rows say, however the file was saved. A picture counts by name and size, to spare reading it."""
+    """A hash of what the rows say, however the file was saved. A picture counts by name and size, unread."""
     digest = hashlib.sha256()
     for p in problems:
         pictures = [(image.name, image.stat().st_size) for image in p.images if isinstance(image, Path)]

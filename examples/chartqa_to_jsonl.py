@@ -1,4 +1,7 @@
-"""Write ChartQA's native folder (github.com/vis-nlp/ChartQA) as JSONL: python examples/chartqa_to_jsonl.py CHARTQA OUT"""
+"""Write ChartQA's native folder (github.com/vis-nlp/ChartQA) as JSONL.
+
+python examples/chartqa_to_jsonl.py CHARTQA_FOLDER OUT_FOLDER
+"""
 
 import json
 import os

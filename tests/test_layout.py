@@ -37,8 +37,10 @@ def test_imports_point_one_way(file):
             continue
         names = [node.module] if getattr(node, "module", None) else [alias.name for alias in node.names]
         for target in (name.split(".")[0] for name in names):
-            assert target != "care" and (target != "transformers" or parts[0] == "model")
-            if getattr(node, "level", 0) == len(parts):
+            level = getattr(node, "level", 0)
+            if level == 0:
+                assert target != "care" and (target != "transformers" or parts[0] == "model")
+            elif level == len(parts):
                 assert DEPTH[target] > DEPTH[parts[0]], target
 
 

@@ -1,4 +1,4 @@
-"""The learner against the plain computation: one transformers forward for each rollout, and the formulas spelled out."""
+"""The learner against the plain computation: one transformers forward for each rollout, and formulas spelled out."""
 
 import copy
 import math
@@ -32,7 +32,7 @@ def varied_samples(loaded, kl=0.0):
     """Two terms, given tokens, equal replies, a shared start, zero advantages and zero weights."""
     policy, rng = loaded.policy(temperature=0.8, stop_ids=range(0, 400, 7)), np.random.default_rng(0)
     rollouts = [rollout for group in policy.sample(mixed_problems(), 3) for rollout in group]
-    rollouts += [copy.copy(rollouts[4]), *policy.extend(rollouts[4:8], [r.ids[:3] + [11] for r in rollouts[4:8]])]
+    rollouts += [copy.copy(rollouts[4]), *policy.extend(rollouts[4:8], [[*r.ids[:3], 11] for r in rollouts[4:8]])]
     samples = []
     for index, rollout in enumerate(rollouts):
         rollout.advantage = 0.0 if index % 5 == 0 else rng.normal()

@@ -150,11 +150,11 @@ def test_regions_on_a_real_tokenizer_whose_tags_merge(smolvlm):
         return smolvlm.chat.text.decode(np.array(rollout.ids)[mask].tolist())[0]
 
     assert len(policy.encode("><")) == 1
-    assert spell(negative.rollout, negative.weights > 0) == ">-51%</"
+    assert spell(negative.rollout, negative.weights > 0) == "-51%"
     assert spell(anchor.rollout, anchor.weights > 0.4) == "4" and anchor.weights.min() > 0
     assert anchor.weights.max() == pytest.approx(0.5, abs=1e-5)
     pooled = policy.sampler.requests[0][0].pool
-    assert spell(anchor.rollout, pooled(anchor.rollout.ids)) == "Two (and) two.</"
+    assert spell(anchor.rollout, pooled(anchor.rollout.ids)) == "Two (and) two."
     assert anchor.rollout.notes["think_tokens"] == pooled(anchor.rollout.ids).sum()
     assert pooled(policy.encode("no think span")).all()
 
@@ -183,3 +183,9 @@ def test_the_example_method(qwen):
     own = [f"method.name={EXAMPLES}/best_of_n.py:BestOfN", "method.tries=3"]
     batch, _ = collect(qwen, [[[LONG, WRONG, RIGHT]]], *own)
     assert [sample.rollout.text for sample in batch.samples] == [RIGHT] and advantages(batch) == [0, 0, 1]
+
+
+def test_a_token_that_straddles_the_answers_edge_is_in_the_answer(qwen):
+    batch, _ = collect(qwen, [[[RIGHT, reply("5.")]]], "method.repair=false")
+    negative = batch.samples[1]
+    assert qwen.chat.text.decode(np.array(negative.rollout.ids)[negative.weights > 0].tolist())[0] == "5.</"

@@ -191,7 +191,7 @@ def test_two_ranks_train_the_weights_of_one(task, tmp_path):
     two = lines(tmp_path / "two/metrics.jsonl")
     assert rollouts(tmp_path / "two") == rollouts(tmp_path / "one")
     for name in ("loss", "grad_norm"):
-        assert [line.get(name) for line in two] == pytest.approx([line.get(name) for line in one], rel=1e-3)
+        assert [line.get(name, 0) for line in two] == pytest.approx([line.get(name, 0) for line in one], rel=1e-3)
     assert_close(weights(tmp_path / "two"), weights(tmp_path / "one"), atol=2e-6, rtol=0)
     assert (
         weights(tmp_path / "one")["lm_head.weight"] - weights(task.parent / "base")["lm_head.weight"]

@@ -45,10 +45,10 @@ class Method(ABC):
 class GroupKeys(Method.Keys):
     """For methods that sample groups and train them by the clipped objective."""
 
-    group_size: int = Field(8, ge=2)
-    clip_low: float = Field(0.2, ge=0, le=1)
-    clip_high: float = Field(0.2, ge=0)
-    kl: float = Field(0.01, ge=0)
+    group_size: int = Field(default=8, ge=2)
+    clip_low: float = Field(default=0.2, ge=0, le=1)
+    clip_high: float = Field(default=0.2, ge=0)
+    kl: float = Field(default=0.01, ge=0)
 
     @property
     def term(self) -> TokenClip:

@@ -19,16 +19,16 @@ from .base import GroupKeys, Method
 
 class CARE(Method):
     class Keys(GroupKeys):
-        negatives: int = Field(4, ge=1)  # K
-        nearest: int = Field(6, ge=1)  # M
-        negative_scale: float = Field(0.5, ge=0)  # s
+        negatives: int = Field(default=4, ge=1)  # K
+        nearest: int = Field(default=6, ge=1)  # M
+        negative_scale: float = Field(default=0.5, ge=0)  # s
         repair: bool = True
-        repair_scale: float | None = Field(None, ge=0)  # s_refl; by default s / 2
+        repair_scale: float | None = Field(default=None, ge=0)  # s_refl; by default s / 2
         well_formed_first: bool = True
-        rescue_gamma: float = Field(0.1, gt=0)  # γ
-        rescue_strength: float = Field(0.0, ge=0)
-        think_weight: float = Field(0.005, ge=0)  # τ⁺
-        reasoning_floor: float = Field(0.5, ge=0, lt=1)
+        rescue_gamma: float = Field(default=0.1, gt=0)  # γ
+        rescue_strength: float = Field(default=0.0, ge=0)
+        think_weight: float = Field(default=0.005, ge=0)  # τ⁺
+        reasoning_floor: float = Field(default=0.5, ge=0, lt=1)
 
         @model_validator(mode="after")
         def _enough_to_choose_from(self) -> Self:

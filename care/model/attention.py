@@ -38,7 +38,7 @@ class TreeAttention:
         queries = by_segment(q, self.query_counts)
         keys, values = (by_segment(x.index_select(0, self.key_rows), self.key_counts) for x in (k, v))
         outputs = [
-            F.scaled_dot_product_attention(*qkv, attn_mask=mask, is_causal=mask is None, enable_gqa=True)
-            for *qkv, mask in zip(queries, keys, values, self.masks, strict=True)
+            F.scaled_dot_product_attention(query, key, value, attn_mask=mask, is_causal=mask is None, enable_gqa=True)
+            for query, key, value, mask in zip(queries, keys, values, self.masks, strict=True)
         ]
         return torch.cat([output.transpose(1, 2) for output in outputs], dim=1).squeeze(0)

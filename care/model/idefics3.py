@@ -58,7 +58,7 @@ class Tower(vision.Tower):
     def forward(self, pictures: Sequence[Picture]) -> list[Tensor]:
         tiles = torch.cat([picture.pixels for picture in pictures]).to(self.vision_model.device)
         features = self.connector(self.vision_model(pixel_values=tiles).last_hidden_state)  # [tiles, tokens, width]
-        return [part.flatten(0, 1) for part in features.split([len(picture.pixels) for picture in pictures])]
+        return [part.flatten(0, 1).clone() for part in features.split([len(picture.pixels) for picture in pictures])]
 
     def blank(self) -> Picture:
         side = self.vision_model.config.image_size

@@ -59,7 +59,7 @@ class Tower(vision.Tower):
         patches = torch.cat([picture.pixels for picture in pictures]).to(device)
         grid_thw = torch.tensor([(1, rows * merge, columns * merge) for rows, columns in grids], device=device)
         features = self.visual(patches, grid_thw=grid_thw).pooler_output
-        return list(features.split([rows * columns for rows, columns in grids]))
+        return [part.clone() for part in features.split([rows * columns for rows, columns in grids])]
 
     def blank(self) -> Picture:
         patch_values = self.visual.patch_embed.proj.weight.shape[1:].numel()

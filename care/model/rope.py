@@ -1,4 +1,4 @@
-"""Rotary positions on three axes (time, row, column). A text model is the case where every frequency reads the first."""
+"""Rotary positions on three axes (time, row, column). In a text model every frequency reads the first."""
 
 from collections.abc import Sequence
 

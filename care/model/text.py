@@ -36,7 +36,8 @@ class Text:
         """The text, and [tokens, 2] offsets into it. Tokens that split a character share it; a final stop has none."""
         spoken = list(ids[:-1] if ids and ids[-1] in self.stop_ids else ids)
         stream = DecodeStream(skip_special_tokens=False)
-        pieces, offsets, length = [], [], 0
+        offsets: list[tuple[int, int]] = []
+        pieces, length = [], 0
         for count, id in enumerate(spoken, 1):
             if piece := stream.step(self._plain, id):
                 pieces.append(piece)

@@ -40,7 +40,7 @@ class Tower(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, pictures: Sequence[Picture]) -> list[Tensor]:
-        """Per picture, [its tokens, width]."""
+        """Per picture, [its tokens, width]. These are not views, which could lose FSDP's hooks."""
 
     @abstractmethod
     def blank(self) -> Picture:

@@ -55,7 +55,7 @@ class Model(nn.Module):
         return self.decoder(x, torch.from_numpy(packed.positions).to(self.device), attention)
 
     def replica(self) -> Self:
-        """A whole copy for inference, as the sampler and the KL reference use. It shares a frozen tower, cache and all."""
+        """A whole copy, for the sampler or the KL reference. It shares a frozen tower, cache and all."""
         replica = copy.deepcopy(self, {} if self.tower.trains else {id(self.tower): self.tower})
         replica.prepare_for_inference()
         return replica
