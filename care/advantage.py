@@ -94,7 +94,7 @@ def rescue_rewards(k_prime: int, gamma: float) -> list[float]:
 
 
 def rescue_advantages(k_prime: int, k: int, gamma: float, scale: float, strength: float) -> np.ndarray:
-    """Step 4 on r′. The z-score cancels γ, so only `strength` (1 in the paper) makes this gentler than a true anchor."""
+    """Step 4 on r′. The z-score cancels γ, so only `strength` (1 in the paper) makes this gentler than an anchor."""
     positive = [True] + [False] * k_prime
     return strength * subgroup_advantages(rescue_rewards(k_prime, gamma), positive, [scale] * len(positive), k)
 

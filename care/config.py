@@ -49,9 +49,16 @@ class RewardConfig(Section):
 class OptimConfig(Section):
     lr: float = Field(default=1e-6, gt=0)
     warmup_steps: int = Field(default=0, ge=0)
+    decay_steps: int = Field(default=0, ge=0)  # its own key, so that changing run.steps changes no earlier step
     weight_decay: float = Field(default=0.01, ge=0)
     max_grad_norm: float = Field(default=1.0, gt=0)
     updates_per_step: int = Field(default=1, ge=1)
+
+    def rate(self, step: int) -> float:
+        """Up in a line to `lr` at `warmup_steps`; down in a line to a tenth of it at `decay_steps`, if that is set."""
+        warm = min(1.0, step / max(self.warmup_steps, 1))
+        decayed = (step - self.warmup_steps) / max(self.decay_steps - self.warmup_steps, 1) if self.decay_steps else 0
+        return self.lr * warm * (1 - 0.9 * min(max(decayed, 0), 1))
 
 
 class MemoryConfig(Section):

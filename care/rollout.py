@@ -68,7 +68,7 @@ class Rollout:
 
 
 def overlapping(offsets: np.ndarray, span: Span | None) -> np.ndarray:
-    """[tokens] bool: which tokens share a character with the span. Tags merge with their neighbours, so ids won't do."""
+    """[tokens] bool: which tokens share a character with the span. Tags merge with neighbours, so ids won't do."""
     start, end = span or (0, 0)
     return np.maximum(offsets[:, 0], start) < np.minimum(offsets[:, 1], end)
 

@@ -17,6 +17,8 @@ from .model.attention import TreeAttention
 from .model.vlm import Model
 from .packing import Packed, Tokens, pack, split
 
+_USUAL_NUCLEUS = 256  # top-p nearly always fits in this many ids, and sorting them all costs more than the forward
+
 
 @dataclass(frozen=True)
 class Decoding:
@@ -125,7 +127,9 @@ class Sampler:
 def choose(probabilities: Tensor, uniforms: Tensor, top_p: float) -> Tensor:
     """[rows, 1] ids, by inverting each row's distribution at a number in (0, 1]. Probability 0 is never hit."""
     if top_p < 1:
-        ranked, ids = probabilities.sort(dim=-1, descending=True, stable=True)
+        ranked, ids = probabilities.topk(min(_USUAL_NUCLEUS, probabilities.shape[1]))
+        if ranked.sum(-1).min() < top_p:
+            ranked, ids = probabilities.sort(descending=True)
         nucleus = ranked * (ranked.cumsum(-1) - ranked < top_p)
         return ids.gather(1, choose(nucleus, uniforms, 1.0))
     cumulative = probabilities.cumsum(-1, dtype=torch.float64)

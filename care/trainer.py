@@ -54,7 +54,7 @@ class Trainer:
     def run(self) -> None:
         started, run = time.perf_counter(), self.config.run
         done = self._restore()
-        for batch, line in self._steps("step", self.plan.method, self.stream, done, run.steps, self._rate):
+        for batch, line in self._steps("step", self.plan.method, self.stream, done, run.steps, self.config.optim.rate):
             step = line["step"]
             if step == run.steps or _is_due(step, run.val_every):
                 line |= self._validate(step)
@@ -98,9 +98,6 @@ class Trainer:
                 bar.update()
                 console.say_step(label, line, steps, (time.perf_counter() - started) / (step - done) * (steps - step))
                 yield batch, line
-
-    def _rate(self, step: int) -> float:
-        return self.config.optim.lr * min(1.0, step / max(self.config.optim.warmup_steps, 1))
 
     def _restore(self) -> int:
         """Bring everything to the newest checkpoint, or to the end of the cold start. Returns that step."""

@@ -82,3 +82,9 @@ def test_a_bad_file_is_named(tmp_path, text, message):
 def test_an_unknown_name_lists_the_bundled_ones():
     with pytest.raises(InputError, match="quickstart, tiny"):
         load_config("tniy")
+
+
+def test_the_rate_warms_up_and_decays():
+    optim = load_config("tiny", ["optim.lr=1", "optim.warmup_steps=2", "optim.decay_steps=12"]).optim
+    assert [optim.rate(step) for step in (1, 2, 7, 12, 99)] == pytest.approx([0.5, 1, 0.55, 0.1, 0.1])
+    assert load_config("tiny", ["optim.lr=1"]).optim.rate(99) == 1

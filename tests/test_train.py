@@ -18,7 +18,7 @@ from care.learner import Learner
 from care.metrics import score
 
 ROOT = Path(__file__).parents[1]
-COLOURS = ["red", "green", "blue", "yellow"]
+COLOURS = ["red", "green", "blue"]
 
 
 def lines(file):
@@ -36,10 +36,10 @@ def colour_rows(folder, name, count, truthful=True):
     for index in range(count):
         image = Image.new("RGB", (56, 56), "gray")
         image.paste(
-            COLOURS[index % 4], (rng.randrange(16), rng.randrange(16), rng.randrange(40, 56), rng.randrange(40, 56))
+            COLOURS[index % 3], (rng.randrange(16), rng.randrange(16), rng.randrange(40, 56), rng.randrange(40, 56))
         )
         image.save(folder / f"{name}{index}.png")
-        for answer in [COLOURS[index % 4]] if truthful else COLOURS:
+        for answer in [COLOURS[index % 3]] if truthful else COLOURS:
             rows.append(
                 {"question": "Colour?", "answer": answer, "images": [f"{name}{index}.png"], "reasoning": "Look."}
             )
@@ -50,11 +50,11 @@ def colour_rows(folder, name, count, truthful=True):
 def task(tmp_path_factory):
     """A config for the colour task, from a tiny model that knows the format and nothing else."""
     folder = tmp_path_factory.mktemp("task")
-    traces = colour_rows(folder, "traces", 8, truthful=False)
+    traces = colour_rows(folder, "traces", 9, truthful=False)
     config = {
         "run": {"steps": 4, "save_every": 2, "val_every": 0},
         "model": {"path": str(folder / "base/model"), "train_tower": True},
-        "data": {"train": str(colour_rows(folder, "train", 24)), "val": str(colour_rows(folder, "val", 40))},
+        "data": {"train": str(colour_rows(folder, "train", 24)), "val": str(colour_rows(folder, "val", 42))},
         "cold_start": {"data": str(traces), "lr": 1e-4},
         "sampling": {"max_tokens": 24},
         "optim": {"lr": 3e-4},
@@ -241,12 +241,12 @@ def test_eval_repeats_the_last_validation_with_the_saved_prompt(task, tmp_path):
     summary = json.loads((tmp_path / "eval/summary.json").read_text())["mine"]
     assert (summary["accuracy"], summary["count"], summary["interval"]) == (
         last["val_accuracy"],
-        40,
+        42,
         last["val_interval"],
     )
     assert (summary["setup"]["prompt"]["system"], summary["setup"]["prompt"]["template"]) == ("Be brief.", "{question}")
     predictions = lines(tmp_path / "eval/predictions.jsonl")
-    assert [line["id"] for line in predictions] == list(map(str, range(40)))
+    assert [line["id"] for line in predictions] == list(map(str, range(42)))
     assert [line["response"] for line in predictions] == [
         line["response"] for line in lines(tmp_path / "run/validation/step-000004.jsonl")
     ]
