@@ -1,11 +1,12 @@
-"""Bar charts with their values printed, and six kinds of question about each."""
+"""Bar charts with their values printed, and eight kinds of question about each."""
 
 import random
+from collections.abc import Callable
 from functools import partial
 
 from PIL import Image
 
-from .scene import COLOURS, SIDE, Question, Scene, canvas, write
+from .scene import COLOURS, SIDE, Question, Scene, ask, canvas, write
 
 _TOPICS = {
     "Fruit sold": ["Apple", "Pear", "Plum", "Lime", "Mango", "Peach", "Fig"],
@@ -23,51 +24,58 @@ def scene(rng: random.Random) -> Scene:
 
 
 def _questions(bars: dict[str, int], rng: random.Random) -> list[Question]:
-    ranked = sorted(bars, key=bars.__getitem__)
+    """Each trace reaches its answer inside the think span, and its mistake misreads one bar."""
+    lowest, second_lowest, *_ = ranked = sorted(bars, key=bars.__getitem__)
+    *_, third, second, highest = ranked
+    amount = rng.randint(2, 5)
 
-    def value() -> Question:
-        name, other = rng.sample(ranked, 2)
-        right, wrong = (f"The bar for {name} shows {bars[read]}." for read in (name, other))
-        return Question("value", f"What is the value of {name}?", str(bars[name]), right, wrong)
-
-    def extreme(kind: str, bar: str, first: str, second: str) -> Question:
-        right, wrong = (f"The {bar} bar shows {bars[name]}, for {name}." for name in (first, second))
-        return Question(kind, f"Which one has the {kind} value?", first, right, wrong)
-
-    def count() -> Question:
-        names = list(bars)
-        right, wrong = (f"The bars are {', '.join(seen)}." for seen in (names, names[:-1]))
-        return Question("count", "How many bars are there?", str(len(names)), right, wrong)
-
-    def pair(kind: str) -> Question:
+    def of_two(kind: str, text: str, step: Callable[[str, str, int, int], tuple[object, str]]) -> Question:
         a, b, other = rng.sample(ranked, 3)
-        if kind == "difference" and bars[a] < bars[b]:
-            a, b = b, a
+        if kind == "difference":
+            a, b, other = sorted((a, b, other), key=bars.__getitem__, reverse=True)
+            b, other = rng.sample((b, other), 2)
 
-        def work(x: int, y: int) -> tuple[str, str]:
-            answer, step = {
-                "compare": (a if x > y else b, f"{max(x, y)} is larger"),
-                "sum": (str(x + y), f"{x} + {y} = {x + y}"),
-                "difference": (str(x - y), f"{x} - {y} = {x - y}"),
-            }[kind]
-            return answer, f"{a} is {x} and {b} is {y}. {step}."
+        def work(y: int) -> tuple[object, str]:
+            answer, conclusion = step(a, b, bars[a], y)
+            return answer, f"{a} is {bars[a]} and {b} is {y}. {conclusion}."
 
-        text = {
-            "compare": f"Which is larger, {a} or {b}?",
-            "sum": f"What is the sum of {a} and {b}?",
-            "difference": f"How much larger is {a} than {b}?",
-        }[kind]
-        return Question(kind, text, *work(bars[a], bars[b]), mistake=work(bars[a], bars[other])[1])
+        return ask(kind, text.format(a, b), work, bars[b], bars[other])
 
+    grown, other = rng.sample(ranked, 2)
+    top = bars[highest]
     return [
-        value(),
-        extreme("highest", "tallest", ranked[-1], ranked[-2]),
-        extreme("lowest", "shortest", ranked[0], ranked[1]),
-        count(),
-        pair("compare"),
-        pair("sum"),
-        pair("difference"),
+        ask("count", "How many bars are there?", lambda n: (n, f"I count {n} bars."), len(bars), len(bars) - 1),
+        ask(
+            "second",
+            "Which one has the second highest value?",
+            lambda name: (name, f"The highest is {highest} at {top}. Next is {bars[name]}, for {name}."),
+            second,
+            third,
+        ),
+        ask(
+            "range",
+            "What is the gap between the highest and the lowest value?",
+            lambda low: (top - low, f"The highest is {top} and the lowest is {low}. {top} - {low} = {top - low}."),
+            bars[lowest],
+            bars[second_lowest],
+        ),
+        ask(
+            "growth",
+            f"What would {grown} be if it grew by {amount}?",
+            lambda x: (x + amount, f"{grown} is {x}. {x} + {amount} = {x + amount}."),
+            bars[grown],
+            bars[other],
+        ),
+        of_two("compare", "Which is larger, {} or {}?", _larger),
+        of_two("sum", "What is the sum of {} and {}?", lambda a, b, x, y: (x + y, f"{x} + {y} = {x + y}")),
+        of_two("difference", "How much larger is {} than {}?", lambda a, b, x, y: (x - y, f"{x} - {y} = {x - y}")),
+        of_two("product", "What is the product of {} and {}?", lambda a, b, x, y: (x * y, f"{x} * {y} = {x * y}")),
     ]
+
+
+def _larger(a: str, b: str, x: int, y: int) -> tuple[str, str]:
+    name = a if x > y else b
+    return name, f"The larger is {max(x, y)}, for {name}"
 
 
 def _draw(title: str, bars: dict[str, int], colours: list[str]) -> Image.Image:

@@ -8,7 +8,7 @@ from functools import partial
 
 from PIL import Image
 
-from .scene import COLOURS, SIDE, Question, Scene, canvas, write
+from .scene import COLOURS, SIDE, Question, Scene, ask, canvas, write
 
 Point = complex  # x + iy, with y upward
 
@@ -25,13 +25,13 @@ def _triangle(names: list[str], rng: random.Random) -> tuple[dict[str, Point], l
     reach = math.sin(math.radians(y)) / math.sin(math.radians(x + y))
     corners = {p: 0j, q: 1 + 0j, r: reach * _direction(x)}
     marks = [(0.26 * _direction(x / 2), f"{x}°"), (1 + 0.26 * _direction(180 - y / 2), f"{y}°")]
-    ask = partial(_ask, x, y, 10)
+    question = partial(_ask, x, y, 10)
     given = f"Angle {p} is {{}} and angle {q} is {{}}."
     questions = [
-        ask("angle", f"How many degrees is angle {q}?", lambda x, y: (y, f"Angle {q} is marked {y}.")),
-        ask("angle_sum", f"What is the sum of angles {p} and {q}?", _steps(given, "{} + {}", lambda x, y: x + y)),
-        ask("third", f"How many degrees is angle {r}?", _steps(given, "180 - {} - {}", lambda x, y: 180 - x - y)),
-        ask(
+        question("angle", f"How many degrees is angle {q}?", lambda x, y: (y, f"Angle {q} is marked {y}.")),
+        question("angle_sum", f"What is the sum of angles {p} and {q}?", _steps(given, "{} + {}", lambda x, y: x + y)),
+        question("third", f"How many degrees is angle {r}?", _steps(given, "180 - {} - {}", lambda x, y: 180 - x - y)),
+        question(
             "exterior",
             f"How many degrees is the exterior angle at {q}?",
             lambda x, y: (180 - y, f"Angle {q} is {y}. 180 - {y} = {180 - y}."),
@@ -48,15 +48,15 @@ def _rectangle(
     corners = {p: 0j, q: complex(x, 0), r: complex(x, y), s: complex(0, y)}
     gap = 0.09 * max(x, y)
     marks = [(complex(x / 2, -gap), str(x)), (complex(x + gap, y / 2), str(y))]
-    ask = partial(_ask, x, y, 1)
+    question = partial(_ask, x, y, 1)
     given = f"{p}{q} is {{}} and {q}{r} is {{}}."
     questions = [
-        ask("side", f"How long is {q}{r}?", lambda x, y: (y, f"{q}{r} is marked {y}.")),
-        ask("opposite", f"How long is {s}{p}?", lambda x, y: (y, f"{s}{p} is opposite {q}{r}, which is {y}.")),
-        ask(
+        question("side", f"How long is {q}{r}?", lambda x, y: (y, f"{q}{r} is marked {y}.")),
+        question("opposite", f"How long is {s}{p}?", lambda x, y: (y, f"{s}{p} is opposite {q}{r}, which is {y}.")),
+        question(
             "perimeter", "What is the rectangle's perimeter?", _steps(given, "2 * ({} + {})", lambda x, y: 2 * (x + y))
         ),
-        ask("area", "What is the rectangle's area?", _steps(given, "{} * {}", lambda x, y: x * y)),
+        question("area", "What is the rectangle's area?", _steps(given, "{} * {}", lambda x, y: x * y)),
     ]
     return corners, marks, questions
 
@@ -66,8 +66,7 @@ Work = Callable[[int, int], tuple[int, str]]  # the two marked numbers -> the an
 
 def _ask(x: int, y: int, slip: int, kind: str, text: str, work: Work) -> Question:
     """The mistake misreads the second number."""
-    answer, reasoning = work(x, y)
-    return Question(kind, text, str(answer), reasoning, mistake=work(x, y + slip)[1])
+    return ask(kind, text, partial(work, x), y, y + slip)
 
 
 def _steps(given: str, formula: str, value: Callable[[int, int], int]) -> Work:

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from PIL import Image, ImageDraw, ImageFont
+
+T = TypeVar("T")
 
 SIDE = 512
 COLOURS = ["#d62728", "#1f77b4", "#2ca02c", "#ff7f0e", "#9467bd", "#8c564b", "#17becf"]
@@ -19,6 +21,12 @@ class Question(NamedTuple):
 
 
 Scene = tuple[Callable[[], Image.Image], list[Question]]  # drawn only when its pixels are needed
+
+
+def ask(kind: str, text: str, work: Callable[[T], tuple[object, str]], reading: T, misreading: T) -> Question:
+    """`work` takes something read from the picture to the answer and the reasoning."""
+    answer, reasoning = work(reading)
+    return Question(kind, text, str(answer), reasoning, mistake=work(misreading)[1])
 
 
 def canvas() -> tuple[Image.Image, ImageDraw.ImageDraw]:
