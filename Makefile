@@ -7,7 +7,9 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 .PHONY: train test lint bench install
 
 # For example: make train NPROC=2 ARGS="run.seed=3 run.dir=runs/seed3"
+# The dry run comes first because torchrun would bury a message about bad input under its own traceback.
 train: install
+	$(BIN)/python train.py --dry-run --config $(CONFIG) $(ARGS)
 	$(BIN)/torchrun --standalone --nproc-per-node $(NPROC) train.py --config $(CONFIG) $(ARGS)
 
 test: install

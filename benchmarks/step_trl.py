@@ -34,11 +34,14 @@ def measure(pictures: list[Path], steps: int, train_tower: bool, folder: Path) -
     processor = AutoProcessor.from_pretrained(workload.MODEL, do_image_splitting=False, size={"longest_edge": 512})
     prompt = [{"role": "user", "content": workload.QUESTION}]
     dataset = Dataset.from_list([{"prompt": prompt, "image": Image.open(file)} for file in pictures])
-    text = processor.apply_chat_template(
-        [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": workload.QUESTION}]}],
-        add_generation_prompt=True,
-    )
-    prompt_tokens = len(processor(text=text, images=[[dataset[0]["image"]]])["input_ids"][0])
+    prompt_tokens: set[int] = set()
+    generate = model.generate
+
+    def counting_generate(**inputs: Any) -> Any:
+        prompt_tokens.add(inputs["input_ids"].shape[1])
+        return generate(**inputs)
+
+    model.generate = counting_generate
     new_tokens: list[int] = []
 
     def reward(completion_ids: list[list[int]], **_: Any) -> list[float]:
@@ -72,4 +75,4 @@ def measure(pictures: list[Path], steps: int, train_tower: bool, folder: Path) -
     GRPOTrainer(model, reward, config, dataset, processing_class=processor, callbacks=[clock]).train()
     trained = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
     seconds = [end - start for start, end in pairwise(clock.times)]
-    return workload.Measurement(seconds, [prompt_tokens], sorted(set(new_tokens)), len(new_tokens), trained)
+    return workload.Measurement(seconds, sorted(prompt_tokens), sorted(set(new_tokens)), len(new_tokens), trained)

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from .distributed import shard_like, whole
 from .errors import InputError
-from .files import replacing
+from .files import by_step, replacing
 from .learner import Learner
 
 
@@ -24,7 +24,7 @@ class Checkpoints:
         self.folder = folder
 
     def steps(self) -> list[int]:
-        return sorted(int(path.name.removeprefix("step-")) for path in self.folder.glob("step-*"))
+        return sorted(by_step(self.folder))
 
     def save(self, step: int, learner: Learner, stream_position: int) -> None:
         """All ranks must call it."""
@@ -44,8 +44,9 @@ class Checkpoints:
                 for file, tensors in files.items():
                     save_file(tensors, draft / f"{file}.safetensors")
                 (draft / "state.json").write_text(json.dumps({"step": step, "stream_position": stream_position}))
-            for earlier in set(self.steps()) - {0, step}:
-                shutil.rmtree(self._path(earlier))
+            for other, path in by_step(self.folder).items():
+                if 0 < other < step:
+                    shutil.rmtree(path)
         learner.world.barrier()
 
     @torch.no_grad()

@@ -73,12 +73,12 @@ def _dotted_keys(schema: type[BaseModel]) -> Iterator[str]:
 
 
 def _override(text: str) -> tuple[str, Any]:
-    """The value stays text, for the key's own type to read: a path or a template is not YAML. Lists and null are."""
+    """The value stays text, for the key's own type to read: a template is not YAML. Null and a method's list are."""
     key, equals, value = text.partition("=")
     if not equals or "." not in key:
         example = f"{_nearest(key, list(_dotted_keys(Config)))}={value or 'VALUE'}"
         raise InputError(f"command line: {text!r} is not of the form section.key=value, such as {example}")
-    if value.startswith("[") and value.endswith("]"):
+    if key.startswith("method.") and value.startswith("[") and value.endswith("]"):
         return key, _parse(value, f"command line: {key}")
     return key, None if value == "null" else value
 

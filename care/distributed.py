@@ -35,6 +35,17 @@ class World:
     def concat(self, values: list[T]) -> list[T]:
         return [value for part in self.gather(values) for value in part]
 
+    @contextmanager
+    def failing_together(self, *kinds: type[Exception]) -> Iterator[None]:
+        """For work with no collective in it: one rank's error is raised on all, which would otherwise find it gone."""
+        errors = []
+        try:
+            yield
+        except kinds as error:
+            errors.append(error)
+        if errors := self.concat(errors):
+            raise errors[0]
+
     def barrier(self) -> None:
         self.gather(None)
 

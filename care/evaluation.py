@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from . import console, metrics
 from .config import EvalConfig
 from .config_file import build
-from .data import load_problems
+from .data import fingerprint
 from .data.generated import TASKS
 from .data.jsonl import read_responses
 from .data.sources import GENERATED
@@ -16,6 +17,7 @@ from .distributed import joined
 from .errors import InputError
 from .files import json_lines, write_text
 from .model.source import locate
+from .problems import checked_problems
 
 Row = dict[str, Any]
 
@@ -38,13 +40,18 @@ def find_benchmarks(names: str | None, data: str | None) -> dict[str, str]:
 
 def score_model(path: str, sources: dict[str, str], limit: int | None, out: Path, overrides: Sequence[str]) -> None:
     config = build(EvalConfig, {}, overrides)
-    problems = {name: load_problems(source, "test")[:limit] for name, source in sources.items()}
+    problems = {name: checked_problems(source, "test")[:limit] for name, source in sources.items()}
     with joined() as world:
         source = locate(path)
         prompt = config.prompt.resolved(source.folder, world.device.type == "cuda")
         max_tokens = config.sampling.max_tokens
-        setup = {"model": path, "max_tokens": max_tokens, "prompt": prompt.model_dump()}
-        setups = {name: {"data": sources[name]} | setup for name in sources}
+        setup = {
+            "model": path,
+            "weights_hash": source.fingerprint(),
+            "max_tokens": max_tokens,
+            "prompt": prompt.model_dump(),
+        }
+        setups = {name: {"data": sources[name], "data_hash": fingerprint(problems[name])} | setup for name in sources}
         _claim(out, setups)
 
         from .model.chat import Chat  # these bring in transformers, which a bad row should not wait for
@@ -63,10 +70,15 @@ def score_model(path: str, sources: dict[str, str], limit: int | None, out: Path
 
 def score_responses(file: Path, name: str | None, limit: int | None, out: Path) -> None:
     name = name or file.stem
-    setups = {name: {"responses": str(file)}}
     rows = read_responses(file)[:limit]
+    graded = [
+        max((metrics.grade(problem, response) for problem in golds), key=lambda line: line["correct"])
+        for golds, response in rows
+    ]
+    data_hash = fingerprint([replace(problem, response=response) for golds, response in rows for problem in golds])
+    setups = {name: {"responses": str(file), "data_hash": data_hash}}
     _claim(out, setups)
-    _write(out, setups, {name: [metrics.grade(problem, response) for problem, response in rows]})
+    _write(out, setups, {name: graded})
 
 
 def _claim(out: Path, setups: dict[str, Row]) -> None:

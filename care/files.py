@@ -1,6 +1,7 @@
 """Writes that a crash cannot leave half done."""
 
 import json
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -20,6 +21,15 @@ def replacing(path: Path) -> Iterator[Path]:
         path.rename(old)
     draft.replace(path)
     shutil.rmtree(old, ignore_errors=True)
+
+
+def by_step(folder: Path) -> dict[int, Path]:
+    """What the folder holds under the names that we give to steps. A user's `step-000004.bak` is not among them."""
+    return {
+        int(match[1]): path
+        for path in folder.glob("*")
+        if (match := re.fullmatch(r"step-([0-9]+)(\.jsonl)?", path.name))
+    }
 
 
 def write_text(path: Path, text: str) -> None:

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from .checkpoint import Checkpoints
 from .config import Config
-from .data import Problem, fingerprint, load_problems
+from .data import Problem, fingerprint, load_image
 from .distributed import World
 from .errors import InputError
 from .methods import SFT, Method, method_class
 from .model.source import Source, locate
+from .problems import checked_problems
 from .run_folder import RunFolder
 
 
@@ -26,13 +26,17 @@ class Plan:
 
 def make_plan(config: Config, world: World) -> Plan:
     def load(source: str | None, split: str) -> list[Problem]:
-        return load_problems(source, split, config.run.seed) if source else []
+        return checked_problems(source, split, config.run.seed) if source else []
 
     train, val = load(config.data.train, "train"), load(config.data.val, "val")
     traces = load(config.cold_start.data if config.cold_start.steps else None, "train")
     method, cold_start = method_class(config.method.name)(config.method), SFT(SFT.Keys(name="sft"))
     method.check(train)
     cold_start.check(traces)
+    if traces:  # otherwise the first validation is the first thing that runs, and finds these itself
+        pictures = {image: problem.origin for problem in val for image in problem.images if not callable(image)}
+        for image, origin in pictures.items():
+            load_image(image, origin)
 
     source = locate(config.model.path)
     if config.sampling.max_tokens >= source.shape.context:
@@ -40,8 +44,7 @@ def make_plan(config: Config, world: World) -> Plan:
     config = config.model_copy(update={"prompt": config.prompt.resolved(source.folder, world.device.type == "cuda")})
 
     data = {"data.train": train, "data.val": val, "cold_start.data": traces}
-    folder = RunFolder(config, {key: fingerprint(problems) for key, problems in data.items() if problems})
+    hashes = {key: fingerprint(problems) for key, problems in data.items() if problems}
+    folder = RunFolder(config, hashes | {"model.path": source.fingerprint()})
     folder.check()
-    if (done := max(Checkpoints(folder.checkpoints).steps(), default=0)) > config.run.steps:
-        raise InputError(f"run.steps is {config.run.steps}, but the run in {folder.path} is already at step {done}")
     return Plan(config, source, method, cold_start, train, val, traces, folder)

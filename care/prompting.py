@@ -20,7 +20,7 @@ _TEMPLATES = {
 
 
 class PromptConfig(Section):
-    system: str = ""
+    system: str | None = None
     style: Style = "tags"
     template: str | None = None  # by default, the instruction for the style
     repair_cue: str = Field(

@@ -1,4 +1,4 @@
-"""Training goes on past a row that it cannot use, but names it, counts it, and stops if there are many."""
+"""Training goes on past a row or an update that it cannot use, but names it, counts it, and stops if there are many."""
 
 from .console import warn
 from .data import Stream
@@ -13,8 +13,17 @@ class Skips:
         self.stream, self.first_position = stream, stream.position
         self.undecodable: set[str] = set()
         self.too_long: set[str] = set()
+        self.failed_steps = 0
 
-    def record(self, policy: Policy) -> int:
+    def record_updates(self, step: str, share_skipped: float | None) -> None:
+        if share_skipped:
+            warn(f"{step}: the gradient was not finite, so the update was skipped")
+        if share_skipped is not None:
+            self.failed_steps = self.failed_steps + 1 if share_skipped == 1 else 0
+        if self.failed_steps >= _A_FEW:
+            raise InputError(f"{step}: no finite gradient in {_A_FEW} steps; the model has diverged, so lower the rate")
+
+    def record_rows(self, policy: Policy) -> int:
         """How many rows all ranks skipped in this step."""
         rows = len(self.stream.problems)
         seen = min(self.stream.position - self.first_position, rows)

@@ -10,7 +10,6 @@ from . import console, metrics
 from .checkpoint import Checkpoints
 from .data import Problem, Stream
 from .distributed import World
-from .files import replacing
 from .learner import Learner
 from .methods import Method
 from .model.chat import Chat
@@ -49,13 +48,14 @@ class Trainer:
             max_prompt_tokens=config.data.max_prompt_tokens,
         )
         self.stream = self._stream(plan.train, config.data.prompts_per_step)
-        self.predictions: list[Line] = []  # of the latest validation
+        self.replies: list[tuple[Problem, str]] = []  # of the latest validation, or with none, the latest step
 
     def run(self) -> None:
         started, run = time.perf_counter(), self.config.run
         done = self._restore()
         for batch, line in self._steps("step", self.plan.method, self.stream, done, run.steps, self.config.optim.rate):
             step = line["step"]
+            self.replies = [(rollout.problem, rollout.text) for rollout in batch.rollouts]
             if step == run.steps or _is_due(step, run.val_every):
                 line |= self._validate(step)
             rollouts = metrics.rollout_lines(step, batch.rollouts, self.world)
@@ -92,9 +92,8 @@ class Trainer:
         with console.progress(label, steps, "step", done) as bar:
             for step in range(done + 1, steps + 1):
                 batch, line = self.step(method, stream, step, rate(step))
-                line["skipped_rows"] = skips.record(self.policy)
-                if line.get("skipped_updates"):
-                    console.warn(f"{label} {step}: the gradient was not finite, so the update was skipped")
+                line["skipped_rows"] = skips.record_rows(self.policy)
+                skips.record_updates(f"{label} {step}", line.get("skipped_updates"))
                 bar.update()
                 console.say_step(label, line, steps, (time.perf_counter() - started) / (step - done) * (steps - step))
                 yield batch, line
@@ -139,27 +138,28 @@ class Trainer:
         if not self.plan.val:
             return {}
         max_tokens = self.config.sampling.max_tokens
-        self.predictions = predict(self.chat, self.sampler, self.plan.val, max_tokens, self.world, "validation")
-        score = metrics.score([prediction["correct"] for prediction in self.predictions])
+        predictions = predict(self.chat, self.sampler, self.plan.val, max_tokens, self.world, "validation")
+        self.replies = [(problem, line["response"]) for problem, line in zip(self.plan.val, predictions, strict=True)]
+        score = metrics.score([prediction["correct"] for prediction in predictions])
         console.say(f"validation at step {step}: {console.describe(score)}")
         if self.world.is_main:
-            self.folder.write_step("validation", step, self.predictions)
+            self.folder.write_step("validation", step, predictions)
         return {f"val_{name}": value for name, value in score.items()}
 
     def _export(self) -> None:
         frozen = ((name, weight) for name, weight in self.learner.model.named_parameters() if not weight.requires_grad)
         weights = [(name, weight.cpu()) for name, weight in chain(self.learner.weights(), frozen) if self.world.is_main]
         if self.world.is_main:
-            with replacing(self.folder.model) as draft:
+            with self.folder.exporting(self.config.run.steps) as draft:
                 export(self.chat, weights, draft)
 
     def _summarise(self, seconds: float) -> None:
         if not self.world.is_main:
             return
-        if shown := min(self.config.run.show_replies, len(self.predictions)):
+        if shown := min(self.config.run.show_replies, len(self.replies)):
             console.say("\nsample replies:")
-            for index in random.Random(0).sample(range(len(self.predictions)), shown):
-                console.say_reply(self.plan.val[index].question, self.predictions[index])
+            for problem, response in random.Random(0).sample(self.replies, shown):
+                console.say_reply(problem.question, metrics.grade(problem, response))
         if scores := [line["val_accuracy"] for line in self.folder.read_metrics() if "val_accuracy" in line]:
             gain = 100 * (scores[-1] - scores[0])
             console.say(f"\nvalidation accuracy: {scores[0]:.1%} -> {scores[-1]:.1%} ({gain:+.1f} points)")

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from .console import progress
-from .data import Problem
+from .data import DataError, Problem
 from .distributed import World
+from .errors import InputError
 from .metrics import grade
 from .model.chat import Chat
 from .policy import Policy
@@ -20,7 +21,7 @@ def predict(
     # A rank takes neighbours, which often share a picture, and holds the pixels of only a few batches at a time.
     share = problems[len(problems) * world.rank // world.size : len(problems) * (world.rank + 1) // world.size]
     chunk, predictions = 4 * sampler.max_rows, []
-    with progress(label, len(share), "question") as bar:
+    with world.failing_together(DataError, InputError), progress(label, len(share), "question") as bar:
         policy.on_finish = bar.update
         for start in range(0, len(share), chunk):
             for (rollout,) in policy.sample(share[start : start + chunk], 1):

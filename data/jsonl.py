@@ -9,6 +9,17 @@ from typing import Any
 from .problem import DataError, Problem
 
 MAX_CHOICES = 26  # they are lettered
+_PICTURE_FIELDS = {
+    "image",
+    "images",
+    "image_path",
+    "image_paths",
+    "image_file",
+    "img",
+    "img_path",
+    "imgname",
+    "picture",
+}
 
 
 def read_rows(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -36,23 +47,26 @@ def read_problems(path: Path) -> list[Problem]:
     return list(problems.values())
 
 
-def read_responses(path: Path) -> list[tuple[Problem, str]]:
-    """Saved replies, each with as much of its problem as scoring needs."""
-    pairs: list[tuple[Problem, str]] = []
+def read_responses(path: Path) -> list[tuple[list[Problem], str]]:
+    """Saved replies, each with what scoring needs of its problem: one for each gold, as `answer` may list several."""
+    pairs: list[tuple[list[Problem], str]] = []
     for number, row in read_rows(path):
+        if isinstance(choices := row.get("choices"), list) and len(choices) == 1:  # MMMU-Pro has some nested once
+            row["choices"] = choices[0]
         fields = Fields(row, f"{path}, line {number}")
         id, response = fields.optional("id") or str(len(pairs)), fields.required("response", may_be_empty=True)
-        pairs.append(
-            (Problem(id, "", fields.required("answer", may_be_empty=True), choices=fields.choices()), response)
-        )
+        golds = fields.texts("answer") or [fields.required("answer", may_be_empty=True)]
+        choices = fields.choices()
+        pairs.append(([Problem(id, "", gold, choices=choices) for gold in golds], response))
     return pairs
 
 
 def to_problem(row: dict[str, Any], path: Path, line: int, default_id: str) -> Problem:
     origin = f"{path}, line {line}"
     fields = Fields(row, origin)
-    if "images" not in row and row.get("image"):  # ignoring it would train on the question without its picture
-        raise DataError(f"{origin}: the field for pictures is 'images', not 'image'")
+    for name, value in row.items():  # ignoring one of these would train on the question without its picture
+        if value and not row.get("images") and name.lower() in _PICTURE_FIELDS:
+            raise DataError(f"{origin}: the field for pictures is 'images', not {name!r}")
     images = tuple(path.parent / name for name in fields.texts("images"))
     for image in images:
         if not os.path.isfile(image):  # noqa: PTH113 - Path.is_file raises on a name that is too long

@@ -32,7 +32,8 @@ def fingerprint(problems: Sequence[Problem]) -> str:
     digest = hashlib.sha256()
     for p in problems:
         pictures = [(image.name, image.stat().st_size) for image in p.images if isinstance(image, Path)]
+        extra = sorted(p.extra.items())
         digest.update(
-            repr((p.id, p.question, p.answer, p.choices, p.reasoning, p.response, p.mistake, pictures)).encode()
+            repr((p.id, p.question, p.answer, p.choices, p.reasoning, p.response, p.mistake, extra, pictures)).encode()
         )
     return digest.hexdigest()

@@ -1,4 +1,5 @@
 import json
+import operator
 import re
 
 import numpy as np
@@ -121,11 +122,11 @@ def test_chart_answers_agree_with_the_pixels():
         pixels = np.asarray(problems["count"].images[0]()).astype(int)
         heights = (np.ptp(pixels, axis=2) > 20).sum(axis=0)
         values = sorted(round(height / 36) for height in set(heights) - {0})
-        assert str(len(values)) == problems["count"].answer and int(problems["value"].answer) in values
-        assert (
-            f"shows {values[-1]}" in problems["highest"].reasoning
-            and f"shows {values[0]}" in problems["lowest"].reasoning
-        )
+        assert (problems["count"].answer, problems["range"].answer) == (str(len(values)), str(values[-1] - values[0]))
+        assert f"Next is {values[-2]}, for {problems['second'].answer}." in problems["second"].reasoning
+        for kind, operation in (("sum", operator.add), ("difference", operator.sub), ("product", operator.mul)):
+            x, y = map(int, re.findall(r"is (\d)", problems[kind].reasoning))
+            assert {x, y} <= set(values) and int(problems[kind].answer) == operation(x, y) > 0
 
 
 def numbered(count):

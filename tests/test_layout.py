@@ -1,6 +1,7 @@
 """Imports point one way, and the wheel holds what the checkout has."""
 
 import ast
+import os
 import shutil
 import subprocess
 import sys
@@ -21,7 +22,7 @@ LAYERS = [
     "sampler config metrics",
     "cache",
     "model",
-    "packing prompting plugins",
+    "packing prompting plugins problems",
     "errors rollout",
     "__init__ advantage loss verifiers data configs section files console distributed",
 ]
@@ -44,7 +45,7 @@ def test_imports_point_one_way(file):
                 assert DEPTH[target] > DEPTH[parts[0]], target
 
 
-def test_the_wheel_holds_every_module_and_config(tmp_path):
+def test_the_wheel_is_whole_and_runs_outside_the_checkout(tmp_path):
     ignored = shutil.ignore_patterns(".*", "runs", "build", "dist", "*.egg-info", "__pycache__")
     shutil.copytree(ROOT, tmp_path / "checkout", symlinks=True, ignore=ignored)
     command = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, tmp_path / "checkout"]
@@ -52,3 +53,13 @@ def test_the_wheel_holds_every_module_and_config(tmp_path):
     names = {name for name in zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist() if ".dist-info" not in name}
     files = [*SOURCES, *ROOT.glob("care/configs/*.yaml"), ROOT / "care/py.typed"]
     assert names == {file.relative_to(ROOT).as_posix() for file in files}
+
+    site = tmp_path / "site"
+    install = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", site]
+    subprocess.run([*install, *tmp_path.glob("*.whl")], check=True, capture_output=True)
+    outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}, "check": True}
+    assert subprocess.run(
+        [sys.executable, "-c", "import care; print(care.__file__)"], capture_output=True, text=True, **outside
+    ).stdout.startswith(str(site))
+    subprocess.run([site / "bin/care-train", "--config", "tiny", "cold_start.steps=2", "run.steps=1"], **outside)
+    assert (tmp_path / "runs/tiny/model/model.safetensors").is_file()

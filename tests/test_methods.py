@@ -142,6 +142,12 @@ def test_all_repairs_of_a_step_are_one_call(qwen):
     assert [len(requests) for requests in policy.sampler.requests] == [3, 2]
 
 
+def test_every_member_of_every_subgroup_that_updates_counts_once(qwen):
+    groups = [[RIGHT, RIGHT, WRONG], [RIGHT] * 3, [RIGHT, WRONG, WRONG]]
+    batch, _ = collect(qwen, [groups], "method.repair=false")
+    assert [sample.share for sample in batch.samples] == [1] * 5
+
+
 def test_regions_on_a_real_tokenizer_whose_tags_merge(smolvlm):
     batch, policy = collect(smolvlm, [[[reply(4, "Two (and) two."), reply("-51%")]]], "method.repair=false")
     anchor, negative = batch.samples

@@ -141,6 +141,14 @@ def test_frozen_tower_encodes_a_picture_once(qwen):
     assert calls == [1]
 
 
+def test_the_feature_cache_is_bounded_and_drops_the_least_used(qwen, monkeypatch):
+    tower, pictures = qwen.fresh_model().tower, [qwen.chat.prompt(problem(1, seed=n)).pictures[0] for n in range(6)]
+    monkeypatch.setattr("care.model.vision._CACHE_BYTES", tower.features(pictures[:1])[0].nbytes)
+    for picture in pictures[1:]:
+        tower.features([picture, pictures[0]])
+    assert list(tower._cache) == [pictures[-1].key, pictures[0].key]
+
+
 def edited(source, folder, change):
     shutil.copytree(source, folder, dirs_exist_ok=True)
     config = json.loads((folder / "config.json").read_text())

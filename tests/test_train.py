@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import subprocess
 import sys
 from collections import defaultdict
@@ -100,6 +101,7 @@ def test_the_tiny_config_and_its_run_folder(tmp_path, capsys):
     assert metrics[1]["kl"] < 1e-9 < metrics[-1]["kl"]  # the reference is the model after the cold start
     assert max(line["sampler_gap"] for line in metrics[1:]) < 1e-4
     assert json.loads((tmp_path / "run.json").read_text())["hashes"].keys() == {
+        "model.path",
         "data.train",
         "data.val",
         "cold_start.data",
@@ -160,6 +162,27 @@ def test_nothing_is_overwritten(task, tmp_path):
     assert {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()} == before
 
 
+def test_a_finished_run_survives_the_loss_of_its_checkpoints_and_a_changed_base_is_noticed(task, tmp_path):
+    base = shutil.copytree(task.parent / "base/model", tmp_path / "base")
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/train.log").touch()  # a shell makes this before the run starts
+    settings = [f"model.path={base}", "run.steps=2"]
+    before = run(task, tmp_path / "run", *settings)
+    shutil.copy(tmp_path / "run/model/model.safetensors", base)
+    with pytest.raises(SystemExit, match=r"the contents of model\.path"):
+        run(task, tmp_path / "run", *settings)
+    (tmp_path / "run/checkpoints/step-000002").rename(tmp_path / "run/checkpoints/step-000002.bak")
+    with pytest.raises(SystemExit, match="holds the model of step 2, but its checkpoint is gone"):
+        run(task, tmp_path / "run", *settings)
+    assert lines(tmp_path / "run/metrics.jsonl") == before
+
+
+def test_a_run_that_diverges_stops(task, tmp_path):
+    with pytest.raises(SystemExit, match="diverged"):
+        run(task, tmp_path, "cold_start.steps=20", "cold_start.lr=1e30")
+    assert not (tmp_path / "model").exists()
+
+
 def test_a_users_method_trains_and_a_change_to_it_is_noticed(task, tmp_path):
     code = tmp_path / "mine.py"
     code.write_text((ROOT / "examples/best_of_n.py").read_text())
@@ -170,6 +193,21 @@ def test_a_users_method_trains_and_a_change_to_it_is_noticed(task, tmp_path):
         run(task, tmp_path / "run", *own)
 
 
+def two_ranks(config, *overrides):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    command = [*torchrun, "--nproc-per-node=2", "-m", "care.train", "--config", config, *overrides]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
+
+
+def test_two_ranks_run_the_builtin_model_and_report_one_ranks_bad_picture_once(tmp_path):
+    (tmp_path / "broken.png").write_text("not a picture")
+    rows = [{"question": "q", "answer": "a"}, {"question": "q", "answer": "a", "images": ["broken.png"]}]
+    val = write_rows(tmp_path / "val.jsonl", rows)
+    result = two_ranks("tiny", f"run.dir={tmp_path / 'run'}", "cold_start.steps=0", f"data.val={val}")
+    assert result.returncode and result.stderr.count("val.jsonl, line 2: cannot decode") == 1
+    assert "[rank0]" not in result.stderr and "[rank1]" not in result.stderr  # these head a worker's traceback
+
+
 def test_two_ranks_train_the_weights_of_one(task, tmp_path):
     """One rank often has only text, or nothing to train. The second half resumes from a checkpoint of one rank."""
     rows = lines(task.parent / "train.jsonl")[:4] + [{"question": f"Colour {n}?", "answer": "red"} for n in range(4)]
@@ -177,16 +215,8 @@ def test_two_ranks_train_the_weights_of_one(task, tmp_path):
     settings += ["optim.updates_per_step=2", "memory.micro_batch_tokens=40", "optim.lr=1e-5"]
     one = run(task, tmp_path / "one", *settings)
     run(task, tmp_path / "two", *settings, "run.steps=1")
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-        "--nproc-per-node=2",
-    ]
-    command = [*torchrun, "train.py", "--config", task, f"run.dir={tmp_path / 'two'}", *settings]
-    subprocess.run(command, cwd=ROOT, check=True, timeout=600)
+    result = two_ranks(task, f"run.dir={tmp_path / 'two'}", *settings)
+    assert result.returncode == 0, result.stderr
 
     two = lines(tmp_path / "two/metrics.jsonl")
     assert rollouts(tmp_path / "two") == rollouts(tmp_path / "one")
@@ -218,6 +248,7 @@ def test_an_undecodable_picture_is_skipped_in_training_and_many_stop_the_run(tas
         ("data.train=missing.jsonl", "missing.jsonl, line 1: the picture gone.png does not exist"),
         ("data.val=broken.jsonl", "broken.jsonl, line 2: not valid JSON"),
         ("cold_start.data=answers.jsonl", "answers.jsonl, line 1: SFT and the cold start need a 'reasoning'"),
+        ("data.train=index.jsonl", "index.jsonl, line 1: the answer '1' is none of the choices"),
         ("model.path=other", "other: the architecture 'llava' is not supported"),
     ],
 )
@@ -226,6 +257,7 @@ def test_bad_input_gets_one_message_before_any_training(tmp_path, override, mess
     write_rows(tmp_path / "missing.jsonl", [row | {"images": ["gone.png"]}])
     write_rows(tmp_path / "answers.jsonl", [row])
     (tmp_path / "broken.jsonl").write_text(json.dumps(row) + "\n{oops\n")
+    write_rows(tmp_path / "index.jsonl", [row | {"answer": 1, "choices": ["x", "y"]}])
     (tmp_path / "other").mkdir()
     (tmp_path / "other/config.json").write_text('{"model_type": "llava"}')
     command = [sys.executable, ROOT / "train.py", "--config", "tiny", override]
@@ -250,8 +282,9 @@ def test_eval_repeats_the_last_validation_with_the_saved_prompt(task, tmp_path):
     assert [line["response"] for line in predictions] == [
         line["response"] for line in lines(tmp_path / "run/validation/step-000004.jsonl")
     ]
-    with pytest.raises(SystemExit, match="another evaluation"):
-        evaluate.main(["--model", "builtin:tiny", *data])
+    for other in (["--model", "builtin:tiny"], ["--model", str(tmp_path / "run/model"), "--limit", "3"]):
+        with pytest.raises(SystemExit, match="another evaluation"):
+            evaluate.main([*other, *data, "sampling.max_tokens=24"])
 
 
 def test_eval_on_generated_tasks_and_on_saved_responses(task, tmp_path):
@@ -272,6 +305,15 @@ def test_eval_on_generated_tasks_and_on_saved_responses(task, tmp_path):
         ("1", None, False),
     ]
     assert json.loads((tmp_path / "b/summary.json").read_text())["b"]["accuracy"] == 0.5
+
+
+def test_every_file_of_real_graded_responses_is_scored(real_data, tmp_path):
+    files = sorted(real_data.glob("graded/*.jsonl"))
+    assert files
+    for file in files:
+        evaluate.main(["--responses", str(file), "--out", str(tmp_path / file.stem)])
+        summary = json.loads((tmp_path / file.stem / "summary.json").read_text())[file.stem]
+        assert summary["count"] == len(file.read_bytes().splitlines())
 
 
 def test_wilson_interval():

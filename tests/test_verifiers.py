@@ -220,3 +220,11 @@ def test_import_loads_no_model_library() -> None:
     code = "import sys, care.verifiers; print(sorted({'torch', 'transformers'} & sys.modules.keys()))"
     result = subprocess.run([sys.executable, "-c", code], cwd=HERE.parent, capture_output=True, text=True, check=True)
     assert result.stdout.strip() == "[]"
+
+
+@pytest.mark.parametrize(
+    "hedge", [r"\boxed{4} \boxed{5}", r"3, 4 or \boxed{5}", r"not \boxed{5} but 6", r"\boxed{5} or 6"]
+)
+def test_a_box_does_not_excuse_a_hedge_in_the_answer_tags(hedge):
+    assert not verify(f"<answer>{hedge}</answer>", "5").correct
+    assert verify(r"<answer>2 + 3 = \boxed{5}.</answer>", "5").correct

@@ -20,6 +20,7 @@ ANSWER_OPEN, ANSWER_CLOSE = "<answer>", "</answer>"
 _THINK_TAG = re.compile(r"</?think>")
 _ANY_TAG = re.compile(r"</?(?:think|answer)>")
 _ANSWER_OPENER = re.compile(r"<answer>|\\boxed\s*+\{")
+_HEDGE = re.compile(r"\b(?:or|not|but|maybe|perhaps|possibly)\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def find_answer(text: str) -> Span | None:
     for start, end in reversed(list(outside_think(text))):
         tags, box = _last_tags(text, start, end), _last_box(text, start, end)
         if tags and not (box and box[1] > tags[1]):
-            return _trim(text, _last_box(text, *tags) or tags)
+            return _trim(text, _sole_box(text, tags) or tags)
         if box:
             return _trim(text, box)
     return None
@@ -80,6 +81,15 @@ def _last_tags(text: str, start: int, end: int) -> Span | None:
 def _last_box(text: str, start: int, end: int) -> Span | None:
     boxes = list(find_groups(text, {"boxed"}, start, end))
     return (boxes[-1].start, boxes[-1].end) if boxes else None
+
+
+def _sole_box(text: str, tags: Span) -> Span | None:
+    """The box inside answer tags, unless they also offer something else."""
+    boxes = [(box.start, box.end) for box in find_groups(text, {"boxed"}, *tags)]
+    if len({text[start:end].strip() for start, end in boxes}) != 1:
+        return None
+    start, end = boxes[-1]
+    return None if _HEDGE.search(text, tags[0], start) or _HEDGE.search(text, end, tags[1]) else boxes[-1]
 
 
 def _trim(text: str, span: Span) -> Span:

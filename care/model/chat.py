@@ -66,7 +66,7 @@ class Chat:
             raise InputError(f"{self.source.path}: the chat template does not place pictures")
         expansions = [self._preprocessor.markup(picture, self._placeholder) for picture in pictures]
         markup += "".join(expansion + after for expansion, after in zip(expansions, after_pictures, strict=True))
-        ids = np.array(self.text.encode_markup(markup, [*texts, self.settings.system]))
+        ids = np.array(self.text.encode_markup(markup, [*texts, self.settings.system or ""]))
 
         ends = np.cumsum([expansion.count(self._placeholder) for expansion in expansions], dtype=int)
         slots = np.split(np.flatnonzero(ids == self.source.config.image_token_id), ends)[:-1]

@@ -1,5 +1,6 @@
 """Find a model's files, and refuse by name what the decoder does not cover, before any weight is read."""
 
+import hashlib
 import importlib
 import json
 from contextlib import nullcontext
@@ -44,6 +45,16 @@ class Source:
                 )
         return [self.folder / name for name in names]
 
+    def fingerprint(self) -> str:
+        """A hash of 256 pieces spread over each weight file: any training changes it, and it costs no whole read."""
+        digest = hashlib.sha256()
+        for file in self.weight_files():
+            with file.open("rb") as stream:
+                for piece in range(256):
+                    stream.seek(file.stat().st_size * piece // 256)
+                    digest.update(stream.read(4096))
+        return digest.hexdigest()
+
 
 def locate(path: str) -> Source:
     """`path` is a folder, a hub id, or `builtin:tiny`."""
@@ -62,7 +73,10 @@ def locate(path: str) -> Source:
 
     from transformers import AutoConfig  # takes seconds, which a mistyped path should not wait for
 
-    config = AutoConfig.from_pretrained(folder)
+    try:
+        config = AutoConfig.from_pretrained(folder)
+    except Exception as error:  # its checks raise many kinds, some of them straight from Exception
+        raise InputError(f"{folder / 'config.json'}: {' '.join(str(error).split())}") from None
     return Source(path, folder, config, _shape(path, config))
 
 

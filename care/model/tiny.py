@@ -8,10 +8,10 @@ from functools import cache
 from pathlib import Path
 
 import torch
+from safetensors.torch import save_file
 from tokenizers import pre_tokenizers, trainers
 from transformers import Qwen2_5_VLConfig, Qwen2_5_VLForConditionalGeneration, Qwen2Tokenizer
 from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import Qwen2VLImageProcessorPil
-from transformers.utils import logging
 
 from ..data import generate
 from ..data.generated import TASKS
@@ -56,15 +56,17 @@ def tiny_folder() -> Path:
             "window_size": 56,
             "fullatt_block_indexes": [1],
         },
+        architectures=["Qwen2_5_VLForConditionalGeneration"],
         image_token_id=image,
         video_token_id=video,
         vision_start_token_id=vision_start,
         vision_end_token_id=vision_end,
     )
-    logging.disable_progress_bar()
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        Qwen2_5_VLForConditionalGeneration(config).save_pretrained(folder)
+        weights = Qwen2_5_VLForConditionalGeneration(config).state_dict()
+    save_file(weights, folder / "model.safetensors")  # a model's save_pretrained would write on rank 0 alone
+    config.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     Qwen2VLImageProcessorPil().save_pretrained(folder)
     return folder
