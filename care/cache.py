@@ -10,6 +10,7 @@ from .model.attention import Attention
 from .model.decoder import Shape
 
 _BLOCK = 32  # tokens; the cache grows by this much, because reserving the cap for every row wastes most of the memory
+_ROWS = 8  # and by this many sequences
 
 
 class Shelf:
@@ -22,22 +23,25 @@ class Shelf:
     def reserve(self, count: int, length: int) -> None:
         layers, _, held, heads, room, dim = self.kv.shape
         if count > held or length > room:
+            count = count if count <= held else -(-count // _ROWS) * _ROWS
             # Zeros and not empty: padding is read, with weight 0, and 0 · NaN is NaN.
             grown = self.kv.new_zeros(layers, 2, max(count, held), heads, max(-(-length // _BLOCK) * _BLOCK, room), dim)
             grown[:, :, :held, :, :room] = self.kv
             self.kv = grown
 
-    def keep(self, alive: Sequence[bool]) -> list[int]:
-        """Fill the places of the others from the end. Returns where each survivor came from."""
-        order = list(range(sum(alive)))
-        movers = (index for index in range(len(order), len(alive)) if alive[index])
-        for place in range(len(order)):
-            if not alive[place]:
-                origin = order[place] = next(movers)
+    def branch(self, counts: Sequence[int]) -> list[int]:
+        """Keep that many copies of each sequence, moving as few as can be. Returns each place's origin."""
+        total = sum(counts)
+        self.reserve(total, 0)
+        stays = [0 < count and place < total for place, count in enumerate(counts)]
+        movers = (origin for origin, count in enumerate(counts) for _ in range(count - stays[origin]))
+        origins = [place if place < len(counts) and stays[place] else next(movers) for place in range(total)]
+        for place, origin in enumerate(origins):
+            if place != origin:
                 length = self.lengths[origin]
                 self.kv[:, :, place, :, :length] = self.kv[:, :, origin, :, :length]
-        self.lengths = [self.lengths[origin] for origin in order]
-        return order
+        self.lengths = [self.lengths[origin] for origin in origins]
+        return origins
 
     def view(self) -> tuple[Tensor, Tensor]:
         """What is in use, [layers, 2, sequences, kv_heads, longest, dim], and [sequences, longest] -inf on padding."""
@@ -51,25 +55,25 @@ class Cache:
         self.prompts, self.replies = Shelf(shape, device), Shelf(shape, device)
         self.prompt_of: list[int] = []  # per row
 
-    def add(self, prompts: Sequence[Tensor], rows: Sequence[int]) -> None:
-        """Each prompt is [layers, 2, kv_heads, tokens, dim], and gets that many new rows at the end."""
+    def add(self, prompts: Sequence[Tensor]) -> None:
+        """Each prompt is [layers, 2, kv_heads, tokens, dim], and gets one new row at the end."""
         self.prompts.reserve(len(self.prompts.lengths) + len(prompts), max(kv.shape[3] for kv in prompts))
-        for kv, count in zip(prompts, rows, strict=True):
+        for kv in prompts:
             place, length = len(self.prompts.lengths), kv.shape[3]
             self.prompts.kv[:, :, place, :, :length] = kv
             self.prompts.lengths.append(length)
-            self.replies.lengths += [0] * count
-            self.prompt_of += [place] * count
+            self.replies.lengths.append(0)
+            self.prompt_of.append(place)
         self.replies.reserve(len(self.prompt_of), 1)
 
-    def keep(self, alive: Sequence[bool]) -> list[int]:
-        """Drop finished rows, and the prompts that no row needs. Returns where each remaining row came from."""
-        order = self.replies.keep(alive)
-        needed = {self.prompt_of[row] for row in order}
-        origins = self.prompts.keep([place in needed for place in range(len(self.prompts.lengths))])
-        moved_to = {origin: place for place, origin in enumerate(origins)}
-        self.prompt_of = [moved_to[self.prompt_of[row]] for row in order]
-        return order
+    def branch(self, counts: Sequence[int]) -> list[int]:
+        """Make each row into that many: 0 drops it, and its prompt if it was the last. Returns each row's origin."""
+        origins = self.replies.branch(counts)
+        needed = {self.prompt_of[row] for row in origins}
+        kept = self.prompts.branch([place in needed for place in range(len(self.prompts.lengths))])
+        moved_to = {origin: place for place, origin in enumerate(kept)}
+        self.prompt_of = [moved_to[self.prompt_of[row]] for row in origins]
+        return origins
 
     def step(self) -> Attention:
         """The attention for one more token in every row. It stores that token's keys and values."""

@@ -35,7 +35,7 @@ class Script:
 
 def collect(loaded, rounds, *overrides, problems=None):
     size = [f"method.group_size={len(rounds[0][0])}"] if rounds and ".py:B" not in "".join(overrides) else []
-    keys = load_config("quickstart", [*overrides, *size]).method
+    keys = load_config(str(Path(__file__).with_name("defaults.yaml")), [*overrides, *size]).method
     policy = Policy(loaded.chat, Script(loaded.chat, rounds), Decoding(64), World())
     problems = problems or [problem(0, id=f"p{index}") for index in range(len(rounds[0]))]
     batch = method_class(keys.name)(keys).collect(policy, Stream(problems, len(problems), seed=0))

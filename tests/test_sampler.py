@@ -1,6 +1,7 @@
 import json
 import shutil
 from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -29,40 +30,48 @@ def test_greedy_equals_generate(small):
 
 
 @pytest.mark.parametrize("max_rows", [3, 6, 64])
-def test_cached_equals_packed(small, max_rows):
+@pytest.mark.parametrize("temperature", [0.7, 0.05])  # when cold, rollouts agree for a while and rows fork late
+def test_cached_equals_packed(small, max_rows, temperature):
     """Log-probs and pooled states, while rows leave and enter and the cache grows past its first block."""
     requests = mixed_requests(small, pool=lambda ids: np.arange(len(ids)) % 2 == 0)
     sampler = small.sampler(max_rows=max_rows, prefill_tokens=90, stop_ids=OFTEN[::3])
-    completions = complete(sampler, requests, Decoding(70, temperature=0.7))
+    completions = complete(sampler, requests, Decoding(70, temperature))
     lengths = [len(completion.ids) for completion in completions]
-    assert len(lengths) == 15 and min(lengths) < 20 and max(lengths) > 40
+    assert len(lengths) == 15 and max(lengths) > 40
+    if temperature > 0.5:
+        assert min(lengths) < 20
+    else:
+        assert any(a.ids[:3] == b.ids[:3] and a.ids != b.ids for a, b in pairwise(completions))
 
     for completion in completions:
         prompt, given = requests[completion.request].start
         count = len(completion.ids)
         states = small.states(prompt, [*given, *completion.ids])
         with torch.no_grad():
-            logprobs = small.model.head.distribution(states[-count - 1 : -1], 0.7)[range(count), completion.ids]
+            logprobs = small.model.head.distribution(states[-count - 1 : -1], temperature)[range(count), completion.ids]
         assert_close(torch.tensor(completion.logprobs), logprobs, atol=1e-4, rtol=0)
         pooled = states[-count:-1:2].mean(0) if count > 1 else torch.zeros(states.shape[1])
         assert_close(torch.from_numpy(completion.pooled), pooled, atol=1e-4, rtol=0)
 
 
-def test_a_row_says_the_same_whatever_the_batch(small):
+@pytest.mark.parametrize("temperature", [1.0, 0.05])
+def test_a_rollout_says_the_same_whatever_the_batch(small, temperature):
     def ids(max_rows):
         sampler = small.sampler(max_rows=max_rows, stop_ids=OFTEN)
-        return [completion.ids for completion in complete(sampler, mixed_requests(small), Decoding(20))]
+        return [completion.ids for completion in complete(sampler, mixed_requests(small), Decoding(20, temperature))]
 
     assert ids(1) == ids(4) == ids(64)
 
 
-def test_prompt_runs_once_and_only_live_rows_are_decoded(qwen):
+@pytest.mark.parametrize("temperature", [1.0, 0.03])
+def test_the_prompt_and_every_distinct_unfinished_prefix_run_once(qwen, temperature):
     sampler, rows = qwen.sampler(max_rows=8, stop_ids=OFTEN), []
     sampler.model.decoder.register_forward_hook(lambda _, args, __: rows.append(len(args[0])))
     prompt = qwen.chat.prompt(problem(1))
-    completions = complete(sampler, [Request(Tokens(prompt, []), range(8))], Decoding(30))
+    completions = complete(sampler, [Request(Tokens(prompt, []), range(8))], Decoding(30, temperature))
     assert rows[0] == len(prompt.ids)
-    assert sum(rows[1:]) == sum(len(completion.ids) - 1 for completion in completions) < 8 * 29
+    prefixes = {tuple(each.ids[:end]) for each in completions for end in range(1, len(each.ids))}
+    assert sum(rows[1:]) == len(prefixes) < 8 * 29
 
 
 def test_waiting_rows_enter_before_the_batch_is_empty(qwen):
@@ -99,7 +108,7 @@ def test_sampled_frequencies_match_the_distribution(qwen, temperature, top_p):
 
 def test_the_extremes_of_the_uniform_hit_no_impossible_id():
     probabilities = torch.tensor([[0.0, 0.3, 0.7, 0.0]] * 2)
-    assert choose(probabilities, torch.tensor([1e-30, 1.0]), 1.0).flatten().tolist() == [1, 2]
+    assert choose(probabilities, torch.tensor([[1e-30], [1.0]]), 1.0).flatten().tolist() == [1, 2]
 
 
 def test_placeholders_and_spare_rows_cannot_be_sampled(small):

@@ -147,6 +147,7 @@ def interrupt():
 def test_nothing_is_overwritten(task, tmp_path):
     rows = lines(task.parent / "train.jsonl")
     data = write_rows(task.parent / "copy.jsonl", rows)
+    (tmp_path / "foreign/model").mkdir(parents=True)
     run(task, tmp_path, f"data.train={data}", "run.steps=2")
     before = {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
     write_rows(data, rows[1:])
@@ -155,7 +156,7 @@ def test_nothing_is_overwritten(task, tmp_path):
         (["method.name=grpo"], "method.name was 'care'"),
         ([f"data.train={data}"], "the contents of data.train .*copy.jsonl"),
         (["run.steps=1"], "already at step 2"),
-        ([f"run.dir={tmp_path / 'model'}"], "not a run"),
+        ([f"run.dir={tmp_path / 'foreign'}"], "not a run"),
     ]:
         with pytest.raises(SystemExit, match=message):
             run(task, tmp_path, *overrides)
