@@ -33,7 +33,7 @@ class Shelf:
         """Keep that many copies of each sequence, moving as few as can be. Returns each place's origin."""
         total = sum(counts)
         self.reserve(total, 0)
-        stays = [0 < count and place < total for place, count in enumerate(counts)]
+        stays = [count > 0 and place < total for place, count in enumerate(counts)]
         movers = (origin for origin, count in enumerate(counts) for _ in range(count - stays[origin]))
         origins = [place if place < len(counts) and stays[place] else next(movers) for place in range(total)]
         for place, origin in enumerate(origins):

@@ -1,25 +1,35 @@
+# SmolVLM-256M learns to do sums on bar charts by CARE, on two CPU cores. docs/results.md has the figures.
 run:
   dir: runs/quickstart
-  steps: 48
-  save_every: 20
-  val_every: 0
+  steps: 36
+  save_every: 12
+  val_every: 18
+
 model:
   path: HuggingFaceTB/SmolVLM-256M-Instruct
+
 data:
-  train: generated:charts,pictures=48
-  val: generated:charts,pictures=30
-  prompts_per_step: 8
+  train: generated:charts,pictures=27 # 432 questions, each seen once
+  val: generated:charts,pictures=16 # 256 questions about other pictures
+  prompts_per_step: 12
+
 cold_start:
-  data: generated:charts,pictures=7
-  steps: 14
-  prompts_per_step: 8
-  lr: 1e-4
+  data: generated:charts,pictures=3 # 48 traces, of which 10 also show a repair; two passes
+  steps: 12
+  lr: 5e-5
+
 method:
   name: care
-  kl: 0
+  reasoning_floor: 0.8 # these replies decide in their reasoning; the answer only repeats it
+  kl: 0 # the run is short, and this saves the reference's forward
+
 sampling:
-  max_tokens: 40
-  top_p: 0.95
+  max_tokens: 56
+  top_p: 0.95 # otherwise a short, lucky, garbled reply often becomes the anchor
+
 optim:
-  lr: 1.5e-5
-  decay_steps: 48
+  lr: 1e-5
+  decay_steps: 36
+
+memory:
+  sampler_rows: 96

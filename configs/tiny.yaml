@@ -14,13 +14,13 @@ prompt:
   max_pixels: 12544 # 112 x 112, which is 16 tokens
 
 data:
-  train: generated:charts,pictures=24
-  val: generated:charts,pictures=10
+  train: generated:charts,pictures=12
+  val: generated:charts,pictures=5
   prompts_per_step: 8
 
 cold_start:
-  data: generated:charts,pictures=24
-  steps: 150
+  data: generated:charts,pictures=12
+  steps: 250
   lr: 3e-3
 
 method:
@@ -35,7 +35,7 @@ method:
   rescue_strength: 1.0
 
 sampling:
-  max_tokens: 40
+  max_tokens: 56
 
 optim:
   lr: 1e-4

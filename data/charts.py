@@ -1,7 +1,7 @@
-"""Bar charts with their values printed, and eight kinds of question about each."""
+"""Bar charts with their values printed, and sixteen kinds of question that read a few of them and do a sum."""
 
+import operator
 import random
-from collections.abc import Callable
 from functools import partial
 
 from PIL import Image
@@ -15,67 +15,59 @@ _TOPICS = {
     "Books read": ["Anna", "Ben", "Carl", "Dana", "Eve", "Fred", "Gina"],
 }
 
+# Each kind's question, and its steps. In both, a, b and c are bars and k is a small number; r is the step before.
+_KINDS = {
+    "count": ("How many bars would there be with {k} more?", "count + k"),
+    "sum": ("What is the sum of {a} and {b}?", "a + b"),
+    "difference": ("How much larger is {a} than {b}?", "a - b"),
+    "fall": ("What would {a} be if it fell by {k}?", "a - k"),
+    "shortfall": ("How far is {c} from reaching 10?", "10 - c"),
+    "range": ("What is the gap between the highest and the lowest value?", "highest - lowest"),
+    "extremes": ("What is the product of the highest and the lowest value?", "highest * lowest"),
+    "behind": ("How far is {b} below the highest value?", "highest - b"),
+    "ahead": ("How far is {a} above the lowest value?", "a - lowest"),
+    "ends": ("What do the first and the last bar add up to?", "first + last"),
+    "catch_up": ("How much must the first bar grow to match the highest?", "highest - first"),
+    "worth": ("At {k} points each, what is the last bar worth?", "last * k"),
+    "double": ("What do you get if you double {c} and add {k}?", "c * 2, r + k"),
+    "together": ("How far are {b} and {c} together from 20?", "b + c, 20 - r"),
+    "three": ("What is the total of {b}, {c} and {a}?", "b + c, r + a"),
+    "scaled": ("What is {k} times the gap between {a} and {b}?", "a - b, r * k"),
+}
+_OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
+
 
 def scene(rng: random.Random) -> Scene:
     title = rng.choice(list(_TOPICS))
     count = rng.randint(3, 5)
     bars = dict(zip(rng.sample(_TOPICS[title], count), rng.sample(range(1, 10), count), strict=True))
-    return partial(_draw, title, bars, rng.sample(COLOURS, count)), _questions(bars, rng)
+    return partial(_draw, title, bars, rng.sample(COLOURS, count)), [_question(kind, bars, rng) for kind in _KINDS]
 
 
-def _questions(bars: dict[str, int], rng: random.Random) -> list[Question]:
-    """Each trace reaches its answer inside the think span, and its mistake misreads one bar."""
-    lowest, second_lowest, *_ = ranked = sorted(bars, key=bars.__getitem__)
-    *_, third, second, highest = ranked
-    amount = rng.randint(2, 5)
+def _question(kind: str, bars: dict[str, int], rng: random.Random) -> Question:
+    """The trace states what it reads from the chart, and then does the steps. The mistake misreads the last number."""
+    text, formula = _KINDS[kind]
+    *pair, c = rng.sample(list(bars), 3)
+    b, a = sorted(pair, key=bars.__getitem__)  # so that no answer is negative
+    k, values = rng.randint(2, min(bars[a], 4)), list(bars.values())
+    names = {"a": a, "b": b, "c": c}
+    facts = {key: bars[name] for key, name in names.items()}
+    facts |= {"count": len(bars), "first": values[0], "last": values[-1], "highest": max(values), "lowest": min(values)}
+    steps = [step.split() for step in formula.split(",")]
+    read = [word for step in steps for word in step if word in facts]
 
-    def of_two(kind: str, text: str, step: Callable[[str, str, int, int], tuple[object, str]]) -> Question:
-        a, b, other = rng.sample(ranked, 3)
-        if kind == "difference":
-            a, b, other = sorted((a, b, other), key=bars.__getitem__, reverse=True)
-            b, other = rng.sample((b, other), 2)
+    def work(last_reading: int) -> tuple[int, str]:
+        known = facts | {"k": k, read[-1]: last_reading}
+        readings = " and ".join(f"{names.get(key, f'the {key}')} is {known[key]}" for key in read)
+        reasoning = f"{readings[0].upper()}{readings[1:]}."
+        for left, sign, right in steps:
+            x, y = (known[word] if word in known else int(word) for word in (left, right))
+            known["r"] = _OPERATIONS[sign](x, y)
+            reasoning += f" {x} {sign} {y} = {known['r']}."
+        return known["r"], reasoning
 
-        def work(y: int) -> tuple[object, str]:
-            answer, conclusion = step(a, b, bars[a], y)
-            return answer, f"{a} is {bars[a]} and {b} is {y}. {conclusion}."
-
-        return ask(kind, text.format(a, b), work, bars[b], bars[other])
-
-    grown, other = rng.sample(ranked, 2)
-    top = bars[highest]
-    return [
-        ask("count", "How many bars are there?", lambda n: (n, f"I count {n} bars."), len(bars), len(bars) - 1),
-        ask(
-            "second",
-            "Which one has the second highest value?",
-            lambda name: (name, f"The highest is {highest} at {top}. Next is {bars[name]}, for {name}."),
-            second,
-            third,
-        ),
-        ask(
-            "range",
-            "What is the gap between the highest and the lowest value?",
-            lambda low: (top - low, f"The highest is {top} and the lowest is {low}. {top} - {low} = {top - low}."),
-            bars[lowest],
-            bars[second_lowest],
-        ),
-        ask(
-            "growth",
-            f"What would {grown} be if it grew by {amount}?",
-            lambda x: (x + amount, f"{grown} is {x}. {x} + {amount} = {x + amount}."),
-            bars[grown],
-            bars[other],
-        ),
-        of_two("compare", "Which is larger, {} or {}?", _larger),
-        of_two("sum", "What is the sum of {} and {}?", lambda a, b, x, y: (x + y, f"{x} + {y} = {x + y}")),
-        of_two("difference", "How much larger is {} than {}?", lambda a, b, x, y: (x - y, f"{x} - {y} = {x - y}")),
-        of_two("product", "What is the product of {} and {}?", lambda a, b, x, y: (x * y, f"{x} * {y} = {x * y}")),
-    ]
-
-
-def _larger(a: str, b: str, x: int, y: int) -> tuple[str, str]:
-    name = a if x > y else b
-    return name, f"The larger is {max(x, y)}, for {name}"
+    truth = facts[read[-1]]
+    return ask(kind, text.format(k=k, **names), work, truth, truth - 1 if truth > 1 else truth + 1)
 
 
 def _draw(title: str, bars: dict[str, int], colours: list[str]) -> Image.Image:

@@ -1,5 +1,4 @@
 import json
-import operator
 import re
 
 import numpy as np
@@ -116,17 +115,19 @@ def test_generated_traces_verify_and_a_few_hold_a_mistake(task):
 
 
 def test_chart_answers_agree_with_the_pixels():
-    """Bars are found by their colour, just above the axis, and measured."""
+    """Bars are found by their colour, and measured."""
     for seed in range(8):
         problems = {problem.extra["kind"]: problem for problem in generate("charts", "val", 1, seed)}
         pixels = np.asarray(problems["count"].images[0]()).astype(int)
         heights = (np.ptp(pixels, axis=2) > 20).sum(axis=0)
-        values = sorted(round(height / 36) for height in set(heights) - {0})
-        assert (problems["count"].answer, problems["range"].answer) == (str(len(values)), str(values[-1] - values[0]))
-        assert f"Next is {values[-2]}, for {problems['second'].answer}." in problems["second"].reasoning
-        for kind, operation in (("sum", operator.add), ("difference", operator.sub), ("product", operator.mul)):
-            x, y = map(int, re.findall(r"is (\d)", problems[kind].reasoning))
-            assert {x, y} <= set(values) and int(problems[kind].answer) == operation(x, y) > 0
+        values = [round(height / 36) for height in dict.fromkeys(heights) if height]
+        first, last, low, high = values[0], values[-1], min(values), max(values)
+        answers = {kind: int(problem.answer) for kind, problem in problems.items()}
+        count_k, worth_k = (int(re.search(r"\d", problems[kind].question)[0]) for kind in ("count", "worth"))
+        expected = {"count": len(values) + count_k, "range": high - low, "extremes": high * low, "ends": first + last}
+        assert (expected | {"catch_up": high - first, "worth": last * worth_k}).items() <= answers.items()
+        x, y = map(int, re.findall(r"is (\d)", problems["together"].reasoning))
+        assert {x, y} <= set(values) and answers["together"] == 20 - x - y and min(answers.values()) >= 0
 
 
 def numbered(count):
