@@ -49,7 +49,7 @@ def compare(name: str, timed_steps: int) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=TRAINS_TOWER)
-    parser.add_argument("--steps", type=int, default=3, help="timed steps on each side, after one to warm up")
+    parser.add_argument("--steps", type=int, default=2, help="timed steps on each side, after one to warm up")
     args = parser.parse_args()
     os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "CUDA_VISIBLE_DEVICES": ""}
 

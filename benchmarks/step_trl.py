@@ -1,6 +1,5 @@
 """The reference step on TRL's GRPOTrainer, at its fastest settings for a CPU."""
 
-import os
 import time
 from itertools import pairwise
 from pathlib import Path
@@ -14,7 +13,7 @@ from trl import GRPOConfig, GRPOTrainer
 
 from benchmarks import workload
 
-MICRO_BATCH = int(os.environ.get("TRL_MICRO_BATCH", 4))
+MICRO_BATCH = 4
 
 
 class Clock(TrainerCallback):

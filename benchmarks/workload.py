@@ -12,7 +12,7 @@ PROMPT_TOKENS, NEW_TOKENS = 124, 64  # exactly; each side counts them, and the r
 LEARNING_RATE, WEIGHT_DECAY = 1e-6, 0.01
 QUESTION = (
     "Look at the bar chart and describe each bar in turn, with its label, its colour and its value. Then say which "
-    "bar is the tallest, which is the shortest, and how far apart those two are. Explain each step of your work."
+    "bar is the tallest, which is the shortest, and how far apart those two are. Explain every step you take."
 )
 
 
