@@ -1,15 +1,15 @@
 # SmolVLM-256M learns to do sums on bar charts by CARE, on two CPU cores. docs/results.md has the figures.
 run:
   dir: runs/quickstart
-  steps: 36
-  save_every: 12
-  val_every: 18
+  steps: 56
+  save_every: 14
+  val_every: 28
 
 model:
   path: HuggingFaceTB/SmolVLM-256M-Instruct
 
 data:
-  train: generated:charts,pictures=27 # 432 questions, each seen once
+  train: generated:charts,pictures=42 # 672 questions, each seen once
   val: generated:charts,pictures=16 # 256 questions about other pictures
   prompts_per_step: 12
 
@@ -29,7 +29,7 @@ sampling:
 
 optim:
   lr: 1e-5
-  decay_steps: 36
+  decay_steps: 56
 
 memory:
   sampler_rows: 96
