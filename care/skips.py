@@ -13,9 +13,16 @@ class Skips:
         self.stream, self.first_position = stream, stream.position
         self.undecodable: set[str] = set()
         self.too_long: set[str] = set()
-        self.failed_steps = 0
+        self.failed_steps = self.idle_steps = 0
 
     def record_updates(self, step: str, share_skipped: float | None) -> None:
+        """`share_skipped` is None if the step had no update to make."""
+        self.idle_steps = self.idle_steps + 1 if share_skipped is None else 0
+        if self.idle_steps == _A_FEW:
+            warn(
+                f"{step}: nothing has had a gradient for {_A_FEW} steps. If accuracy and format are near 0, "
+                "cold-start on traces of this data, or raise sampling.max_tokens"
+            )
         if share_skipped:
             warn(f"{step}: the gradient was not finite, so the update was skipped")
         if share_skipped is not None:

@@ -1,4 +1,4 @@
-"""Write ChartQA's native folder (github.com/vis-nlp/ChartQA) as JSONL.
+"""Write ChartQA's native folder (github.com/vis-nlp/ChartQA) as JSONL, with traces for a cold start.
 
 python examples/chartqa_to_jsonl.py CHARTQA_FOLDER OUT_FOLDER
 """
@@ -6,7 +6,11 @@ python examples/chartqa_to_jsonl.py CHARTQA_FOLDER OUT_FOLDER
 import json
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+
+from care.files import json_lines
 
 
 def convert(chartqa: Path, out: Path) -> None:
@@ -23,8 +27,17 @@ def convert(chartqa: Path, out: Path) -> None:
             for index, row in enumerate(json.loads(file.read_bytes()))
         ]
         if rows:
-            (out / f"{split}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+            (out / f"{split}.jsonl").write_text(json_lines(rows))
             print(f"{out / split}.jsonl: {len(rows)} rows")
+        if split == "train":
+            (out / "traces.jsonl").write_text(json_lines(traces(rows[:48])))
+
+
+def traces(rows: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """For the cold start. ChartQA has no reasoning, so these only teach the format; every fifth also shows a repair."""
+    for index, row in enumerate(rows):
+        mistake = {} if index % 5 else {"mistake": f"The chart shows {rows[index - 1]['answer']}."}
+        yield row | {"reasoning": f"The chart shows {row['answer']}."} | mistake
 
 
 if __name__ == "__main__":

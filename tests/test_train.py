@@ -178,6 +178,11 @@ def test_a_finished_run_survives_the_loss_of_its_checkpoints_and_a_changed_base_
     assert lines(tmp_path / "run/metrics.jsonl") == before
 
 
+def test_a_run_with_nothing_to_learn_from_says_so(task, tmp_path, capsys):
+    run(task, tmp_path, "sampling.max_tokens=1", "run.steps=6")
+    assert capsys.readouterr().err.count("nothing has had a gradient") == 1
+
+
 def test_a_run_that_diverges_stops(task, tmp_path):
     with pytest.raises(SystemExit, match="diverged"):
         run(task, tmp_path, "cold_start.steps=20", "cold_start.lr=1e30")
