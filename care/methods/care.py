@@ -1,7 +1,7 @@
 """CARE (arXiv 2512.19554): contrast a group's best rollout with its near misses, and let the nearest try a repair.
 
-The arithmetic is in `advantage.py`. Two defaults depart from the paper, which has 0 and 1 for them:
-`reasoning_floor` and `rescue_strength`. docs/methods.md says why.
+The arithmetic is in `advantage.py`. Three defaults depart from the paper: `reasoning_floor`, `rescue_strength` and
+`well_formed_first`. docs/methods.md says why.
 """
 
 from typing import Self
@@ -116,9 +116,8 @@ def with_cue(policy: Policy, miss: Rollout) -> list[int]:
     end = parse_reply(miss.text).reasoning_end
     spoken = miss.offsets[: -1 if miss.stopped else None]
     kept = int((spoken[:, 1] <= end).sum())
-    stub = miss.text[
-        spoken[kept - 1, 1] if kept else 0 : end
-    ]  # in a token such as ".</", reasoning merges with its tag
+    kept_end = spoken[kept - 1, 1] if kept else 0
+    stub = miss.text[kept_end:end]  # in a token such as ".</", reasoning merges with its tag
     opening = [] if THINK_OPEN in miss.text[:end] else policy.encode(policy.chat.reply_lead + THINK_OPEN)
     return opening + miss.ids[:kept] + policy.encode(stub + policy.chat.settings.repair_cue)
 
