@@ -16,9 +16,10 @@ class DataError(Exception):
 class Problem:
     id: str
     question: str
-    answer: str
+    answer: str  # empty only where a user's own reward, or SFT, does without
     images: tuple[ImageSource, ...] = ()
     choices: tuple[str, ...] | None = None
+    aliases: tuple[str, ...] = ()  # other answers that are right too
 
     # For SFT: either `reasoning`, which is wrapped in the run's answer style, or a whole `response`, used as it is.
     reasoning: str | None = None
@@ -26,5 +27,16 @@ class Problem:
     mistake: str | None = None  # a wrong attempt at `reasoning`, from which SFT teaches a repair
 
     extra: Mapping[str, Any] = field(default_factory=dict)  # the row's other fields
+    dataset: str = ""  # the name of its part of a mixture
     origin: str = ""  # where it came from, for messages
     order: int = 0  # its place among the problems that all ranks drew in this step
+
+    @property
+    def golds(self) -> tuple[str, ...]:
+        return (self.answer, *self.aliases)
+
+    @property
+    def row(self) -> dict[str, Any]:
+        """What a user's own reward gets: the file's other columns, and ours under their usual names."""
+        ours = {"id": self.id, "question": self.question, "answer": self.answer or None, "images": list(self.images)}
+        return {**self.extra, **ours, "choices": self.choices and list(self.choices), "aliases": list(self.aliases)}

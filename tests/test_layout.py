@@ -14,20 +14,21 @@ ROOT = Path(__file__).parents[1]
 
 # A module may import from its own package and from lower layers.
 LAYERS = [
-    "train evaluate",
+    "train evaluate data_command",
     "trainer evaluation",
     "plan config_file validation skips",
-    "methods checkpoint run_folder",
+    "judge",
+    "methods checkpoint run_folder inference",
     "learner policy",
     "sampler config metrics",
-    "cache",
+    "cache reward",
     "model",
-    "packing prompting plugins problems",
+    "packing prompting plugins problems judge_config",
     "errors rollout",
     "__init__ advantage loss verifiers data configs section files console distributed",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
-SOURCES = sorted([*ROOT.glob("care/*.py"), *ROOT.glob("care/*/*.py")])
+SOURCES = sorted([*ROOT.glob("care/*.py"), *ROOT.glob("care/*/*.py"), *ROOT.glob("care/*/*/*.py")])
 
 
 @pytest.mark.parametrize("file", SOURCES, ids=lambda file: str(file.relative_to(ROOT)))
