@@ -11,6 +11,8 @@ from .choices import bare_letter, named_options
 from .compare import compare
 from .extract import extract_answer
 
+Gold = str | int | float
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -21,12 +23,18 @@ class Verdict:
     reason: str  # for people who read rollouts, such as "different number"
 
 
-def verify(response: str, gold: str, choices: Sequence[str] | None = None) -> Verdict:
-    """Grade a reply. With `choices`, the gold is an option's letter or its text."""
+def verify(response: str, gold: Gold | Sequence[Gold], choices: Sequence[str] | None = None) -> Verdict:
+    """Grade a reply. Of several golds, any may match. With `choices`, a gold is an option's letter or its text."""
     choices = choices or ()
     answer = extract_answer(response, choices)
     if answer is None:
         return Verdict(False, None, "no answer")
+    aliases = [gold] if isinstance(gold, Gold) else gold
+    verdicts = [_grade(answer, str(alias), choices) for alias in aliases]
+    return max(verdicts, key=lambda verdict: verdict.correct, default=Verdict(False, answer, "no gold"))
+
+
+def _grade(answer: str, gold: str, choices: Sequence[str]) -> Verdict:
     if expected := named_options(gold, choices):
         if not (given := named_options(answer, choices)):
             return Verdict(False, answer, "names no single option")
