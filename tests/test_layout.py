@@ -18,7 +18,7 @@ LAYERS = [
     "trainer evaluation",
     "plan config_file validation skips",
     "judge",
-    "methods checkpoint run_folder inference",
+    "methods checkpoint run_folder inference judge_endpoint",
     "learner policy",
     "sampler config metrics",
     "cache reward",

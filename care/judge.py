@@ -1,0 +1,158 @@
+"""Text and pictures in, text out: from a local frozen model, or from an OpenAI-compatible endpoint.
+
+A reply that cannot be understood is counted. No reply at all is a `JudgeError`, and never a verdict.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from .config import MemoryConfig
+from .data import Problem, load_image
+from .data.problem import ImageSource
+from .judge_config import JudgeConfig, JudgeError
+from .judge_endpoint import PROMPT, Endpoint
+
+if TYPE_CHECKING:
+    from .distributed import World
+    from .policy import Policy
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Query:
+    text: str
+    images: tuple[ImageSource, ...] = ()  # they come first, unless an `<image>` in the text places each
+
+
+@dataclass
+class Counts:
+    asked: int = 0  # every query, whatever answered it
+    cached: int = 0  # those answered from the cache, or by an equal query of the same call
+    unreadable: int = 0
+
+
+class Judge:
+    """Each rank has its own, and no call is a collective. Ranks may share the cache's folder."""
+
+    def __init__(self, config: JudgeConfig, cache_folder: Path | None, world: World) -> None:
+        if config.model is None:
+            raise JudgeError("this needs a judge: set judge.model, and judge.url too if it is served")
+        self.config, self.world, self.counts = config, world, Counts()
+        self._cache = _Cache(cache_folder)
+        self._endpoint = Endpoint(config) if config.url else None
+        # A local folder may be trained further under the same name.
+        weights = [] if config.url else sorted(Path(config.model).expanduser().glob("*.safetensors"))
+        self._identity = [config.model, bool(config.url), config.max_tokens, [w.stat().st_mtime_ns for w in weights]]
+
+    def ask(self, queries: Sequence[Query | str]) -> list[str]:
+        """The greedy reply to each query, in order. A blank one is counted as unreadable."""
+        return [reply or "" for reply in self.verdicts(queries, lambda reply: reply if reply.strip() else None)]
+
+    def verdicts(self, queries: Sequence[Query | str], read: Callable[[str], T | None]) -> list[T | None]:
+        """What `read` makes of each reply. Where that is None, the reply is counted, and asked for again next time."""
+        problems = [self._problem(Query(query) if isinstance(query, str) else query) for query in queries]
+        found: dict[str, T | None] = {}
+        missing = []
+        for key, problem in {problem.id: problem for problem in problems}.items():
+            reply = self._cache.get(key)
+            found[key] = None if reply is None else read(reply)
+            if found[key] is None:
+                missing.append(problem)
+
+        def receive(problem: Problem, reply: str) -> None:
+            found[problem.id] = read(reply)
+            if found[problem.id] is not None:
+                self._cache.put(problem.id, reply)
+
+        if missing:
+            (self._endpoint.ask if self._endpoint else self._ask_locally)(missing, receive)
+        verdicts = [found[problem.id] for problem in problems]
+        self.counts.asked += len(problems)
+        self.counts.cached += len(problems) - len(missing)
+        self.counts.unreadable += sum(verdict is None for verdict in verdicts)
+        return verdicts
+
+    def _problem(self, query: Query) -> Problem:
+        """Its id is its key in the cache."""
+        origin = "a query to the judge"
+        text = query.text.encode(errors="replace").decode()  # half a surrogate pair cannot be sent
+        images = [load_image(source, origin) for source in query.images]
+        pictures = [(image.size, hashlib.sha256(image.tobytes()).hexdigest()) for image in images]
+        key = hashlib.sha256(json.dumps([self._identity, text, pictures]).encode()).hexdigest()
+        return Problem(key, text, "", tuple(query.images), origin=origin)
+
+    def _ask_locally(self, problems: list[Problem], receive: Callable[[Problem, str], None]) -> None:
+        rows = MemoryConfig().sampler_rows
+        for start in range(0, len(problems), rows):
+            batch = problems[start : start + rows]
+            for problem, reply in zip(batch, self._policy.replies(batch), strict=True):
+                receive(problem, reply)
+
+    @cached_property
+    def _policy(self) -> Policy:
+        from .inference import frozen_policy  # brings in transformers, which an endpoint's user should not wait for
+        from .model.source import locate
+
+        return frozen_policy(locate(str(self.config.model)), PROMPT, MemoryConfig(), self.config.max_tokens, self.world)
+
+
+class _Cache:
+    """A file for each reply, renamed into place: ranks need no lock, and a kill leaves nothing half written."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = folder
+
+    def get(self, key: str) -> str | None:
+        try:
+            return json.loads(_file(self.folder, key).read_bytes())["reply"] if self.folder else None
+        except (OSError, ValueError):  # never asked, or emptied by a power cut
+            return None
+
+    def put(self, key: str, reply: str) -> None:
+        if self.folder is None:
+            return
+        file = _file(self.folder, key)
+        draft = file.with_name(f".{uuid.uuid4().hex}.draft")
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_text(json.dumps({"reply": reply}))
+            draft.replace(file)
+        except OSError as error:
+            raise JudgeError(f"{self.folder}: cannot save the judge's replies: {error.strerror}") from None
+
+
+def _file(folder: Path, key: str) -> Path:
+    return folder / key[:2] / f"{key}.json"
+
+
+_VERDICT = re.compile(
+    r"(?:(?:final )?(?:answer|verdict|judge?ment) ?: ?)?"
+    r"(?:(?P<yes>yes|correct|true|1(?=\.?$))|no|incorrect|not correct|wrong|false|0(?=\.?$))"
+    r"(?P<rest>$|[.,;!].*| [-–—] .*)"
+)
+_DENIAL = re.compile(r"\b(no|not|incorrect|wrong|false|but)\b|n['’]t\b")
+
+
+def read_yes_no(reply: str) -> bool | None:
+    """The verdict that opens the first or the last line, as a clause of its own. None for none, or for both kinds."""
+    said = reply.lower().rpartition("</think>")[2]
+    if "<think>" in said:  # cut off while it was still thinking
+        return None
+    lines = re.sub(r"</?answer>|\\boxed|\\text|[*_`\"#$(){}\[\]]", "", said).strip().splitlines()
+    verdicts = set()
+    for line in lines[:1] + lines[-1:]:
+        if match := _VERDICT.fullmatch(" ".join(line.split())):
+            if _DENIAL.search(match["rest"]) if match["yes"] else re.search(r"\byes\b", match["rest"]):
+                return None
+            verdicts.add(bool(match["yes"]))
+    return verdicts.pop() if len(verdicts) == 1 else None
