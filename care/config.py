@@ -1,11 +1,16 @@
 """Every config key but the methods' own, which stand beside each method."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
+from .judge_config import JudgeConfig
 from .prompting import PromptConfig
+from .reward import RewardConfig
 from .section import Section
+
+# A YAML list of sources is their mixture.
+Sources = Annotated[str, BeforeValidator(lambda value: " + ".join(map(str, value)) if isinstance(value, list) else value)]
 
 
 class RunConfig(Section):
@@ -23,15 +28,15 @@ class ModelConfig(Section):
 
 
 class DataConfig(Section):
-    train: str = Field(min_length=1)
-    val: str | None = None
+    train: Sources = Field(min_length=1)
+    val: Sources | None = None
     prompts_per_step: int = Field(default=8, ge=1)
     max_prompt_tokens: int = Field(default=4096, ge=1)  # a longer training row is skipped and counted, never cut
 
 
 class ColdStartConfig(Section):
     steps: int = Field(default=0, ge=0)
-    data: str | None = None
+    data: Sources | None = None
     prompts_per_step: int = Field(default=8, ge=1)
     lr: float = Field(default=1e-5, gt=0)
 
@@ -40,10 +45,6 @@ class SamplingConfig(Section):
     max_tokens: int = Field(default=512, ge=1)
     temperature: float = Field(default=1.0, gt=0)
     top_p: float = Field(default=1.0, gt=0, le=1)
-
-
-class RewardConfig(Section):
-    format_weight: float = Field(default=0.1, ge=0, le=1)
 
 
 class OptimConfig(Section):
@@ -78,6 +79,7 @@ class Config(Section):
     method: Any  # the chosen method's own `Keys`
     sampling: SamplingConfig = SamplingConfig()
     reward: RewardConfig = RewardConfig()
+    judge: JudgeConfig = JudgeConfig()
     optim: OptimConfig = OptimConfig()
     memory: MemoryConfig = MemoryConfig()
 

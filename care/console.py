@@ -48,9 +48,9 @@ def describe(score: dict[str, Any]) -> str:
     return f"{score['accuracy']:.1%} (95% interval {low:.1%} to {high:.1%}, {score['count']} questions)"
 
 
-def say_reply(question: str, prediction: dict[str, Any]) -> None:
-    verdict = "right" if prediction["correct"] else f"wrong, the answer is {prediction['answer']}"
-    say(f"  Q: {_one_line(question)}\n  A: {_one_line(prediction['response'])}  [{_one_line(verdict)}]")
+def say_reply(question: str, response: str, correct: bool, answer: str) -> None:
+    verdict = "right" if correct else f"wrong, the answer is {answer}" if answer else "wrong"
+    say(f"  Q: {_one_line(question)}\n  A: {_one_line(response)}  [{_one_line(verdict)}]")
 
 
 def _one_line(text: str, limit: int = 400) -> str:

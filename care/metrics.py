@@ -3,27 +3,10 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
-from .data import Problem
 from .distributed import World
 from .rollout import Batch, Rollout
-from .verifiers import verify
-
-
-def grade(problem: Problem, response: str) -> dict[str, Any]:
-    verdict = verify(response, problem.answer, problem.choices)
-    return {"id": problem.id, "response": response, "answer": problem.answer} | asdict(verdict)
-
-
-def score(correct: Sequence[bool]) -> dict[str, Any]:
-    """Accuracy with Wilson's 95% interval, which unlike the normal one holds near 0 and 1."""
-    n, z = len(correct), 1.959964
-    p = sum(correct) / n
-    middle, half = p + z * z / (2 * n), z * math.sqrt(p * (1 - p) / n + z * z / (4 * n * n))
-    low, high = ((middle + sign * half) / (1 + z * z / n) for sign in (-1, 1))
-    return {"accuracy": p, "count": n, "interval": [min(max(low, 0.0), p), max(min(high, 1.0), p)]}
 
 
 def batch_metrics(batch: Batch) -> dict[str, list[float]]:
@@ -40,6 +23,9 @@ def batch_metrics(batch: Batch) -> dict[str, list[float]]:
         "cut_off": [not rollout.stopped for rollout in attempts],
         "mixed_groups": [len(seen) > 1 for seen in outcomes.values()],
     }
+    for rollout in attempts:
+        for name, value in rollout.parts.items():
+            common.setdefault(f"reward_{name}", []).append(value)
     return common | batch.metrics
 
 
@@ -66,6 +52,7 @@ def rollout_lines(step: int, rollouts: Sequence[Rollout], world: World) -> list[
                 "advantage": rollout.advantage,
                 "tokens": rollout.length,
             }
+            | ({"reward_parts": rollout.parts} if rollout.parts else {})
             | rollout.notes,
         )
         for rollout in rollouts

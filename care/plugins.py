@@ -1,16 +1,19 @@
-"""A user's own method or advantage is `path/to/file.py:name`."""
+"""A user's own method, advantage or reward is `path/to/file.py:name`."""
 
 import hashlib
 import importlib.util
 import inspect
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from pydantic import create_model
+
 from .errors import InputError
+from .section import Section
 
 
 def is_plugin(value: object) -> bool:
@@ -32,8 +35,25 @@ def load_plugin(reference: str) -> Any:
     return getattr(module, name)
 
 
-def keyword_fields(function: Callable[..., Any]) -> dict[str, Any]:
-    """A function's keyword-only parameters as pydantic fields: they are its config keys."""
+def with_keys_of(reference: object, key: str, base: type[Section]) -> type[Section]:
+    """`base`, and a key for each keyword-only parameter of the function that the config names under `key`."""
+    if not reference:
+        return base
+    if not is_plugin(reference) or not callable(function := load_plugin(str(reference))):
+        raise InputError(f"{key}: {reference!r} is not of the form path/to/file.py:function")
+    fields = _keyword_fields(function)
+    if taken := fields.keys() & base.model_fields.keys():
+        raise InputError(f"{reference}: rename the parameter {min(taken)!r}, which is already a key beside {key}")
+    return create_model(base.__name__, __base__=base, **fields)
+
+
+def configured(reference: str, keys: Section) -> Callable[..., Any]:
+    """The function, with its keyword-only parameters filled from the config."""
+    function = load_plugin(reference)
+    return partial(function, **{name: getattr(keys, name) for name in _keyword_fields(function)})
+
+
+def _keyword_fields(function: Callable[..., Any]) -> dict[str, Any]:
     return {
         name: (Any if p.annotation is p.empty else p.annotation, ... if p.default is p.empty else p.default)
         for name, p in inspect.signature(function, eval_str=True).parameters.items()

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -13,12 +13,20 @@ from .data import PictureError, Problem
 from .distributed import World
 from .errors import InputError
 from .packing import Tokens
+from .reward import Reward, RewardConfig
 from .rollout import Prompt, Rollout, overlapping
 from .sampler import Completion, Decoding, Request, Sampler
-from .verifiers import parse_reply, verify
+from .verifiers import parse_reply
 
 if TYPE_CHECKING:
     from .model.chat import Chat  # brings in transformers, which checking a config should not wait for
+
+_READ_AHEAD = 16  # problems, in `answers`
+
+
+class Answer(NamedTuple):
+    text: str
+    cut_off: bool
 
 
 class Policy:
@@ -29,13 +37,13 @@ class Policy:
         decoding: Decoding,
         world: World,
         seed: int = 0,
-        format_weight: float = 0.1,
+        reward: Reward | None = None,
         max_prompt_tokens: int | None = None,
     ) -> None:
         """With `max_prompt_tokens`, a problem that cannot be put to the model is skipped; without, it is an error."""
         self.chat, self.sampler, self.decoding, self.world = chat, sampler, decoding, world
-        self.seed, self.format_weight, self.max_prompt_tokens = seed, format_weight, max_prompt_tokens
-        self.on_finish: Callable[[], object] = lambda: None  # called as each rollout ends
+        self.seed, self.max_prompt_tokens = seed, max_prompt_tokens
+        self.reward = reward or Reward(RewardConfig(), chat.settings.style)
         self.start_step(0)
 
     def start_step(self, step: int) -> None:
@@ -47,6 +55,7 @@ class Policy:
 
     def sample(self, problems: Sequence[Problem], count: int, embed: bool = False) -> list[list[Rollout]]:
         """A group of `count` scored rollouts for each problem that is not skipped; `embed` fills their embeddings."""
+        self.chat.read_ahead(problems)
         starts = [(problem, Tokens(prompt, [])) for problem in problems if (prompt := self.prompt(problem))]
         return self._generate(starts, count, embed)
 
@@ -54,6 +63,28 @@ class Policy:
         """For each rollout, a new one from its prompt: the given ids, and then a full budget of sampled ones."""
         starts = [(rollout.problem, Tokens(rollout.prompt, ids)) for rollout, ids in zip(rollouts, given, strict=True)]
         return [rollout for (rollout,) in self._generate(starts, 1, embed=False)]
+
+    def answers(self, problems: Sequence[Problem], count: int = 1) -> Iterator[tuple[int, list[Answer]]]:
+        """Each problem's index and `count` unscored replies, as it finishes. Pixels are held for only a few at once."""
+        assert self.max_prompt_tokens is None, "nothing may be skipped"
+
+        def requests() -> Iterator[Request]:
+            for index, problem in enumerate(problems):
+                self.chat.read_ahead(problems[index : index + _READ_AHEAD])
+                if prompt := self.prompt(problem):
+                    yield Request(Tokens(prompt, []), [self._seed(problem) for _ in range(count)])
+
+        finished: dict[int, dict[int, Answer]] = defaultdict(dict)
+        for completion in self.sampler.generate(requests(), self.decoding):
+            group, ids = finished[completion.request], completion.ids
+            group[completion.index] = Answer(self.chat.text.decode(ids)[0], ids[-1] not in self.chat.text.stop_ids)
+            if len(group) == count:
+                del finished[completion.request]
+                yield completion.request, [group[index] for index in range(count)]
+
+    def replies(self, problems: Sequence[Problem]) -> list[str]:
+        """One unscored reply to each problem."""
+        return [answer.text for _, (answer,) in sorted(self.answers(problems))]
 
     def trace(self, problem: Problem, prompt: Prompt, text: str, given: Sequence[int] = ()) -> Rollout:
         """A rollout in which the policy is taken to have chosen `text` and then stopped."""
@@ -88,10 +119,14 @@ class Policy:
         requests = [Request(start, [self._seed(problem) for _ in range(count)], pool) for problem, start in starts]
         finished: dict[tuple[int, int], Rollout] = {}
         for completion in self.sampler.generate(requests, self.decoding):
-            finished[completion.request, completion.index] = self._scored(*starts[completion.request], completion)
+            finished[completion.request, completion.index] = self._sampled(*starts[completion.request], completion)
             self.decoded_tokens += len(completion.ids)
-            self.on_finish()
-        return [[finished[request, index] for index in range(count)] for request in range(len(starts))]
+        groups = [[finished[request, index] for index in range(count)] for request in range(len(starts))]
+        rollouts = [rollout for group in groups for rollout in group]
+        scores = self.reward([rollout.problem for rollout in rollouts], [rollout.text for rollout in rollouts])
+        for rollout, score in zip(rollouts, scores, strict=True):
+            rollout.reward, rollout.correct, rollout.parts = score.reward, score.correct, score.parts
+        return groups
 
     def _seed(self, problem: Problem) -> int:
         """From the run, the step, the problem and how often it was sampled in the step; never from the rank."""
@@ -104,12 +139,10 @@ class Policy:
         inside = overlapping(offsets, parse_reply(text).think)
         return inside if inside.any() else ~inside
 
-    def _scored(self, problem: Problem, start: Tokens, completion: Completion) -> Rollout:
+    def _sampled(self, problem: Problem, start: Tokens, completion: Completion) -> Rollout:
         rollout = self._rollout(problem, start.prompt, start.continuation, completion.ids, completion.logprobs)
         rollout.temperature, rollout.embedding = self.decoding.temperature or 1.0, completion.pooled
-        rollout.correct = verify(rollout.text, problem.answer, problem.choices).correct
         rollout.well_formed = parse_reply(rollout.text, self.chat.settings.style).well_formed
-        rollout.reward = (1 - self.format_weight) * rollout.correct + self.format_weight * rollout.well_formed
         return rollout
 
     def _rollout(

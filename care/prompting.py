@@ -54,7 +54,9 @@ class PromptConfig(Section):
         options = zip(string.ascii_uppercase, problem.choices or (), strict=False)
         question = "\n".join([problem.question, *(f"{letter}. {choice}" for letter, choice in options)])
         count = len(problem.images)
-        texts = question.split(_PICTURE) if question.count(_PICTURE) == count else [""] * count + [question]
+        texts = question.split(_PICTURE)
+        if len(texts) != count + 1:  # markers that cannot be paired with the pictures place none of them
+            texts = [""] * count + ["".join(texts).strip() if count else question]
         before, after = (self.template or _TEMPLATES[self.style]).split(_QUESTION)
         if before.strip() not in question:
             first = next(index for index, text in enumerate(texts) if text or index == count)

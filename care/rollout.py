@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -55,6 +56,7 @@ class Rollout:
     reward: float = 0.0
     correct: bool = False
     well_formed: bool = False
+    parts: Mapping[str, float] = field(default_factory=dict)  # what the reward wants logged
     advantage: float = 0.0
     notes: dict[str, Any] = field(default_factory=dict)  # further fields for its line in rollouts/*.jsonl
 

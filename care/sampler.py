@@ -5,8 +5,8 @@ say the same, and the row forks where they differ. Finished rows leave and waiti
 from a seed of its own, so what it says does not depend on its neighbours, beyond rounding.
 """
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -47,6 +47,8 @@ class Completion:
 @dataclass
 class _Row:
     request: int
+    start: Tokens | None  # let go after the prefill, and its pixels with it
+    pool: Callable[[list[int]], np.ndarray] | None
     position: int  # the rope position of its first token
     members: dict[int, np.random.Generator]  # the rollouts that have said the same so far, by index
     ids: list[int] = field(default_factory=list)
@@ -76,47 +78,48 @@ class Sampler:
         self.max_rows, self.prefill_tokens = max_rows, prefill_tokens
 
     @torch.no_grad()
-    def generate(self, requests: Sequence[Request], decoding: Decoding) -> Iterator[Completion]:
-        """Completions, in the order in which they finish."""
-        waiting = deque(row for number, request in enumerate(requests) for row in self._first_rows(number, request))
+    def generate(self, requests: Iterable[Request], decoding: Decoding) -> Iterator[Completion]:
+        """Completions, in the order in which they finish. A request is taken only when its turn is near."""
+        waiting = (row for number, request in enumerate(requests) for row in self._first_rows(number, request))
+        first = next(waiting, None)
         cache = Cache(self.model.shape, self.model.device)
         rows: list[_Row] = []
         states = torch.empty(0, self.model.shape.width, device=self.model.device)  # each row's newest
-        while waiting or rows:
-            if entering := self._admit(waiting, rows):
-                states = torch.cat([states, self._prefill([requests[row.request].start for row in entering], cache)])
+        while first or rows:
+            entering, room = [], self.max_rows - sum(len(row.members) for row in rows)
+            if room >= self.max_rows // 4:  # prompts are cheaper several at a time
+                while first and len(first.members) <= room:
+                    entering.append(first)
+                    room, first = room - len(first.members), next(waiting, None)
+            if entering:
+                states = torch.cat([states, self._prefill(entering, cache)])
                 rows += entering
 
             going_on: list[list[_Row]] = [[] for _ in rows]
             for row, draws, branches in zip(rows, self._draw(states, rows, decoding), going_on, strict=True):
                 for branch in row.fork(draws):
                     if branch.ids[-1] in self.stop_ids or len(branch.ids) == decoding.max_tokens:
-                        yield from self._retire(branch, requests[branch.request])
+                        yield from self._retire(branch)
                     else:
                         branches.append(branch)
             rows = [going_on[origin].pop() for origin in cache.branch([len(branches) for branches in going_on])]
 
             states = self._decode(rows, cache) if rows else states[:0]
             for row, state in zip(rows, states, strict=True):
-                if requests[row.request].pool:
+                if row.pool:
                     row.states.append(state.clone())  # a view would keep the states of retired rows alive
 
     def _first_rows(self, number: int, request: Request) -> Iterator[_Row]:
         position = request.start.prompt.next_position + len(request.start.continuation)
         members = [(index, np.random.default_rng(seed)) for index, seed in enumerate(request.seeds)]
         for first in range(0, len(members), self.max_rows):
-            yield _Row(number, position, dict(members[first : first + self.max_rows]))
+            yield _Row(number, request.start, request.pool, position, dict(members[first : first + self.max_rows]))
 
-    def _admit(self, waiting: deque[_Row], rows: list[_Row]) -> list[_Row]:
-        room, entering = self.max_rows - sum(len(row.members) for row in rows), []
-        if room >= self.max_rows // 4:  # prompts are cheaper several at a time
-            while waiting and len(waiting[0].members) <= room:
-                entering.append(waiting.popleft())
-                room -= len(entering[-1].members)
-        return entering
-
-    def _prefill(self, starts: list[Tokens], cache: Cache) -> Tensor:
-        """Put each start into the cache. Returns the states of their last tokens."""
+    def _prefill(self, rows: list[_Row], cache: Cache) -> Tensor:
+        """Put each row's start into the cache. Returns the states of their last tokens."""
+        starts = [row.start for row in rows if row.start]
+        for row in rows:
+            row.start = None
         kv: dict[int, Tensor] = {}
         last: dict[int, Tensor] = {}
         for part in split(starts, self.prefill_tokens):
@@ -148,11 +151,11 @@ class Sampler:
         pairs = zip(tokens.tolist(), logprobs.gather(1, tokens).tolist(), strict=True)
         return [list(zip(ids, values, strict=True)) for ids, values in pairs]
 
-    def _retire(self, row: _Row, request: Request) -> Iterator[Completion]:
+    def _retire(self, row: _Row) -> Iterator[Completion]:
         pooled = None
-        if request.pool:
+        if row.pool:
             # The last token is never fed back, so it has no state. With none at all, the mean is taken as zero.
-            states = [state for state, wanted in zip(row.states, request.pool(row.ids)[:-1], strict=True) if wanted]
+            states = [state for state, wanted in zip(row.states, row.pool(row.ids)[:-1], strict=True) if wanted]
             pooled = torch.stack(states or [torch.zeros(self.model.shape.width)]).mean(0).cpu().numpy()
         for index in row.members:
             yield Completion(row.request, index, [*row.ids], [*row.logprobs], pooled)

@@ -6,16 +6,18 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any
 
-from . import console, metrics
+from . import console, metrics, statistics
 from .checkpoint import Checkpoints
 from .data import Problem, Stream
 from .distributed import World
+from .judge import Judge
 from .learner import Learner
 from .methods import Method
 from .model.chat import Chat
 from .model.weights import export, load_model
 from .plan import Plan
 from .policy import Policy
+from .reward import Reward
 from .rollout import Batch
 from .sampler import Decoding, Sampler
 from .skips import Skips
@@ -38,24 +40,25 @@ class Trainer:
         reference = model.replica() if plan.method.needs_reference else None
         self.learner = Learner(model, config.optim, config.memory, world)
         self.learner.reference = reference
+        judge = Judge(config.judge, self.folder.path / "judge", world) if config.judge.model else None
         self.policy = Policy(
             self.chat,
             self.sampler,
             Decoding(**config.sampling.model_dump()),
             world,
             seed=config.run.seed,
-            format_weight=config.reward.format_weight,
+            reward=Reward(config.reward, config.prompt.style, judge),
             max_prompt_tokens=config.data.max_prompt_tokens,
         )
         self.stream = self._stream(plan.train, config.data.prompts_per_step)
-        self.replies: list[tuple[Problem, str]] = []  # of the latest validation, or with none, the latest step
+        self.replies: list[tuple[Problem, str, bool]] = []  # of the latest validation, or with none, the latest step
 
     def run(self) -> None:
         started, run = time.perf_counter(), self.config.run
         done = self._restore()
         for batch, line in self._steps("step", self.plan.method, self.stream, done, run.steps, self.config.optim.rate):
             step = line["step"]
-            self.replies = [(rollout.problem, rollout.text) for rollout in batch.rollouts]
+            self.replies = [(rollout.problem, rollout.text, rollout.correct) for rollout in batch.rollouts]
             if step == run.steps or _is_due(step, run.val_every):
                 line |= self._validate(step)
             rollouts = metrics.rollout_lines(step, batch.rollouts, self.world)
@@ -73,6 +76,7 @@ class Trainer:
         stream.start_step()
         batch = method.collect(self.policy, stream)
         collected = time.perf_counter()
+        self.chat.read_ahead(stream.upcoming())
         updates = self.config.optim.updates_per_step if method is self.plan.method else 1
         learning = self.learner.update(batch.samples, lr, updates)
         if learning["loss"]:
@@ -137,10 +141,10 @@ class Trainer:
     def _validate(self, step: int) -> Line:
         if not self.plan.val:
             return {}
-        max_tokens = self.config.sampling.max_tokens
-        predictions = predict(self.chat, self.sampler, self.plan.val, max_tokens, self.world, "validation")
-        self.replies = [(problem, line["response"]) for problem, line in zip(self.plan.val, predictions, strict=True)]
-        score = metrics.score([prediction["correct"] for prediction in predictions])
+        predictions = predict(self.policy, self.plan.val)
+        pairs = zip(self.plan.val, predictions, strict=True)
+        self.replies = [(problem, line["response"], line["correct"]) for problem, line in pairs]
+        score = statistics.score([prediction["correct"] for prediction in predictions])
         console.say(f"validation at step {step}: {console.describe(score)}")
         if self.world.is_main:
             self.folder.write_step("validation", step, predictions)
@@ -158,8 +162,8 @@ class Trainer:
             return
         if shown := min(self.config.run.show_replies, len(self.replies)):
             console.say("\nsample replies:")
-            for problem, response in random.Random(0).sample(self.replies, shown):
-                console.say_reply(problem.question, metrics.grade(problem, response))
+            for problem, response, correct in random.Random(0).sample(self.replies, shown):
+                console.say_reply(problem.question, response, correct, problem.answer)
         if scores := [line["val_accuracy"] for line in self.folder.read_metrics() if "val_accuracy" in line]:
             gain = 100 * (scores[-1] - scores[0])
             console.say(f"\nvalidation accuracy: {scores[0]:.1%} -> {scores[-1]:.1%} ({gain:+.1f} points)")

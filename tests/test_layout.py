@@ -20,12 +20,12 @@ LAYERS = [
     "judge",
     "methods checkpoint run_folder inference judge_endpoint",
     "learner policy",
-    "sampler config metrics",
+    "sampler config metrics settings",
     "cache reward",
     "model",
     "packing prompting plugins problems judge_config",
     "errors rollout",
-    "__init__ advantage loss verifiers data configs section files console distributed",
+    "__init__ advantage loss verifiers data configs section files console distributed statistics",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
 SOURCES = sorted([*ROOT.glob("care/*.py"), *ROOT.glob("care/*/*.py"), *ROOT.glob("care/*/*/*.py")])

@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from pydantic import create_model
 
 from ..advantage import z_scores
 from ..data import Stream
 from ..errors import InputError
-from ..plugins import is_plugin, keyword_fields, load_plugin
+from ..plugins import configured, with_keys_of
 from ..policy import Policy
 from ..rollout import Batch, Rollout, Sample
 from ..section import Section
@@ -29,24 +28,16 @@ class GRPO(Method):
 
     def __init__(self, keys: Keys) -> None:
         super().__init__(keys)
-        self.advantage = load_plugin(keys.advantage) if keys.advantage else group_z_scores
-        self.options = {name: getattr(keys, name) for name in keyword_fields(self.advantage)}
+        self.advantage = configured(keys.advantage, keys) if keys.advantage else group_z_scores
 
     @classmethod
     def keys_for(cls, section: dict[str, Any]) -> type[Section]:
-        if not (reference := section.get("advantage")):
-            return cls.Keys
-        if not is_plugin(reference) or not callable(function := load_plugin(reference)):
-            raise InputError(f"method.advantage: {reference!r} is not of the form path/to/file.py:function")
-        fields = keyword_fields(function)
-        if taken := fields.keys() & cls.Keys.model_fields.keys():
-            raise InputError(f"{reference}: rename the parameter {min(taken)!r}, which is already a key of the method")
-        return create_model("Keys", __base__=cls.Keys, **fields)
+        return with_keys_of(section.get("advantage"), "method.advantage", cls.Keys)
 
     def collect(self, policy: Policy, stream: Stream) -> Batch:
         batch = Batch()
         for group in policy.sample(stream.draw(), self.keys.group_size):
-            advantages = np.asarray(self.advantage(group, **self.options), dtype=np.float64)
+            advantages = np.asarray(self.advantage(group), dtype=np.float64)
             if advantages.shape != (len(group),) or not np.isfinite(advantages).all():
                 raise InputError(f"{self.keys.advantage} must return {len(group)} finite numbers, not {advantages}")
             for rollout, advantage in zip(group, advantages, strict=True):
