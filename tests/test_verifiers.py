@@ -152,18 +152,11 @@ def test_verdict_says_why() -> None:
     assert verify("<think>", "4") == Verdict(False, None, "no answer")
 
 
-# These right answers need algebra or roots. The mark is strict, so covering one fails its test until it is unlisted.
-NOT_YET_COVERED = {
-    "[equivalence] The same equation with all signs flipped was among the reported misses.",
-    "[normalise] The square-root fixer corrupted roots with an index.",
-}
 CASES = [json.loads(line) for line in (HERE / "verifier_cases.jsonl").read_text(encoding="utf-8").splitlines()]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["why"][:40])
-def test_faults_of_other_verifiers(case: dict[str, Any], request: pytest.FixtureRequest) -> None:
-    if case["why"] in NOT_YET_COVERED:
-        request.applymarker(pytest.mark.xfail(reason="needs algebra or roots", strict=True))
+def test_faults_of_other_verifiers(case: dict[str, Any]) -> None:
     assert verify(case["response"], case["gold"], case["choices"]).correct == case["correct"]
 
 

@@ -1,10 +1,11 @@
 """Decide whether a reply is right and well formed. Standard library only.
 
-reply    where the reasoning and the marked answer lie
-extract  which words of a reply are its answer
-choices  which option an answer names
-compare  whether two answers say the same, by kind: `number` (with `units`), else `text`
-verdict  the strict reward, built from the above
+verdict    the strict reward, built from the rest
+reply      where the reasoning and the marked answer lie
+extract    which words of a reply are its answer
+choices    which options an answer names
+compare    whether two answers say the same: `text` takes the markup off, and `structure` reads the `values`
+number     one quantity: `units`, and a `formula`, which `syntax` parses and `arithmetic` evaluates
 """
 
 from .reply import THINK_OPEN, Reply, Span, Style, close_reply, parse_reply

@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 
 from .compare import compare
-from .text import clean, fold
+from .text import MAX_CHARS, clean, fold
 
 _LABEL = r"(?i:(?:option|choice):? )?[(\[]? ?(?P<letter>[A-Za-z])(?: ?[)\]])?"
 _BARE_LABEL = re.compile(_LABEL)
@@ -17,12 +17,45 @@ _LABEL_AND_TEXT = [
     re.compile(rf"{_LABEL}(?: ?[.:,] ?| - | |(?<=\)))(?P<text>.+)"),
     re.compile(r"(?P<text>.+) \((?i:option )?(?P<letter>[A-Z])\)"),
 ]
+_OWN_LABEL = re.compile(r"\(?([A-Z])[.:)] ?(.+)")
+_BETWEEN_OPTIONS = re.compile(r" ?[,;&] ?(?:and )?| and |(?<=\))(?=\()")
+_LETTERS = re.compile(r"(?i:options? |choices? )?[\[{\\]*((?:\(?[A-Z]\)?(?: ?[,;&] ?| )?(?:and )?){2,26})[\]}\\]*")
+_MARKED_LABEL = re.compile(r"(?i:option |choice )?(?:\(([A-Z])\)[.:]?|([A-Z])(?:[.):]| -(?= )| (?=\())) ?(.+)")
+_OTHER_LABEL = re.compile(r"(?<![\w°\\'])(?![AI] (?!or |and )[a-z])[A-J](?![\w'])")  # not the words "A" and "I"
 
 
 def bare_letter(answer: str) -> str | None:
     """The letter of an answer such as "B", "(B)" or "option B", in the case in which it was written."""
     match = _BARE_LABEL.fullmatch(clean(answer))
     return match["letter"] if match else None
+
+
+def leading_letter(answer: str) -> str | None:
+    """The capital of "B" or "B. any text", for when the options are unknown. The text may not name another."""
+    if letter := bare_letter(answer):
+        return letter.upper()
+    if len(text := clean(answer)) > MAX_CHARS or not (match := _MARKED_LABEL.fullmatch(text)):
+        return None
+    letter = match[1] or match[2]
+    return letter if set(_OTHER_LABEL.findall(match[3])) <= {letter} else None
+
+
+def several_letters(answer: str) -> list[str]:
+    """The capitals of "B, D", "(B) and (D)" or "BD", in order; none unless that is the whole answer."""
+    text = clean(answer)
+    if re.fullmatch(r"[a-z](?:(?:, ?| and )[a-z])+", text):
+        text = text.upper().replace(" AND ", ",")
+    match = _LETTERS.fullmatch(text)
+    return re.findall("[A-Z]", match[1]) if match else []
+
+
+def several_options(answer: str, choices: Sequence[str]) -> set[int]:
+    """The indices in an answer that lists two or more options, each by its letter or its text."""
+    parts = several_letters(answer) or _BETWEEN_OPTIONS.split(clean(answer), maxsplit=len(choices))
+    if not 1 < len(parts) <= len(choices):
+        return set()
+    named = [named_options(part, choices) for part in parts]
+    return set().union(*named) if all(len(options) == 1 for options in named) else set()
 
 
 def named_options(answer: str, choices: Sequence[str]) -> set[int]:
@@ -46,7 +79,8 @@ def _index(letter: str) -> int:
 
 def _labelled(answer: str) -> list[tuple[int, str]]:
     """Each way to read `answer` as a label and a text."""
-    matches = (pattern.fullmatch(clean(answer)) for pattern in _LABEL_AND_TEXT)
+    text = clean(answer)
+    matches = (pattern.fullmatch(text) for pattern in _LABEL_AND_TEXT if len(text) <= MAX_CHARS)
     return [(_index(match["letter"]), match["text"]) for match in matches if match]
 
 
@@ -61,8 +95,9 @@ def _fitting(text: str, options: Sequence[str]) -> set[int]:
 
 def _without_labels(choices: Sequence[str]) -> Sequence[str]:
     """Some data sets write their options as "A. cat", "B. dog"."""
-    matches = [
-        re.fullmatch(rf"\(?{chr(ord('A') + i)}[.:)] ?(.+)", clean(choice)) for i, choice in enumerate(choices[:26])
-    ]
-    texts = [match[1] for match in matches if match]
-    return texts if len(texts) == len(choices) else choices
+    texts = []
+    for i, choice in enumerate(choices):
+        if not (match := _OWN_LABEL.fullmatch(clean(choice))) or _index(match[1]) != i:
+            return choices
+        texts.append(match[2])
+    return texts

@@ -1,29 +1,35 @@
-"""Decide whether two answers say the same.
+"""Decide whether two answers say the same. The gold sets the kind of comparison, and text takes whatever is left."""
 
-The gold sets the kind of comparison. Each kind declines a gold that it cannot read, and text takes whatever is left,
-so a formula matches only its own spelling. A new kind is one more function in `_KINDS`.
-"""
+import re
+from decimal import localcontext
+from functools import lru_cache
 
-from collections.abc import Callable
+from .arithmetic import CONTEXT
+from .structure import read
+from .text import MAX_CHARS, clean, fold
+from .values import Text, same
 
-from .number import parse_quantity
-from .text import fold
+_read = lru_cache(maxsize=1024)(read)  # a gold and its options come again with every rollout
 
-
-def _same_number(answer: str, gold: str) -> bool | None:
-    if (expected := parse_quantity(gold)) is None:
-        return None
-    given = parse_quantity(answer)
-    return given is not None and given.matches(expected)
-
-
-_KINDS: dict[str, Callable[[str, str], bool | None]] = {"number": _same_number}
+_EXPLAINED_YES_NO = re.compile(r"(yes|no)(?:[,.!:;]| -) (?=[a-z])(.+)", re.IGNORECASE)
+_WAVERING = re.compile(r"\b(?:yes|no|or|but|maybe|perhaps|possibly|probably|sure|know|tell|depends)\b", re.IGNORECASE)
 
 
 def compare(answer: str, gold: str) -> tuple[bool, str]:
     """Whether `answer` equals `gold`, and the kind that they were compared as."""
-    for kind, same in _KINDS.items():
-        if (equal := same(answer, gold)) is not None:
-            return equal, kind
-    key = fold(gold)
-    return bool(key) and fold(answer) == key, "text"
+    answer, gold = clean(answer), clean(gold)
+    if max(len(answer), len(gold)) > MAX_CHARS:
+        return answer == gold, "text"
+    with localcontext(CONTEXT):
+        expected = _read(gold)
+        if expected in (Text("yes"), Text("no")) and (explained := _EXPLAINED_YES_NO.fullmatch(answer)):
+            answer = answer if _WAVERING.search(explained[2]) else explained[1]
+        equal = same(_read(answer), expected)
+    if not equal and expected.kind != "number" and not _case_matters(gold, expected.kind):
+        equal = bool(key := fold(gold)) and fold(answer) == key  # "N/A" reads as a formula, and is still "n/a"
+    return equal, expected.kind
+
+
+def _case_matters(gold: str, kind: str) -> bool:
+    """R - r is not r - R."""
+    return kind != "text" and len(set(gold)) != len(set(gold.lower()))

@@ -1,93 +1,68 @@
-"""Read an answer as an exact rational with an optional unit.
-
-The whole answer must be the number: nothing is fished out of a longer expression, and nothing is rounded.
-"""
+"""Read an answer as one quantity: a formula, and perhaps a unit. Nothing is rounded and no unit is converted."""
 
 import re
-from dataclasses import dataclass
 from fractions import Fraction
+from typing import NamedTuple
 
-from .text import MAX_CHARS, clean
-from .units import PERCENT, unit_name
+from .formula import Formula, read_formula
+from .units import NUMBER_WORDS, PERCENT, SCALES, counted_noun, unit_name
 
-_DECIMAL = r"(?:(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d+)?|\.\d+)"
-_EXPONENT = r"[+-]?\d{1,3}"  # three digits keep every integer small
-_TIMES_TEN_TO_THE = r"\ ?(?:\\times|\\cdot|[x*·])\ ?10\ ?\^\ ?"
-_QUANTITY = re.compile(
-    rf"""
-    (?P<sign>[+-]?)\ ? (?:(?P<currency>[$€£¥₹])\ ?)? (?P<inner_sign>[+-]?)
-    (?:
-        (?:(?P<whole>\d+)\ )? (?P<top>{_DECIMAL}) \ ?/\ ? (?P<bottom>-?{_DECIMAL})
-      | (?P<decimal>{_DECIMAL})
-        (?: e(?P<e>{_EXPONENT}) | {_TIMES_TEN_TO_THE} (?P<power>{_EXPONENT}|\{{\ ?{_EXPONENT}\ ?\}}) )?
-    )
-    (?:\ (?P<scale>thousand|million|billion|trillion)\b)?
-    (?P<unit>.*)
-    """,
-    re.VERBOSE | re.ASCII,
-)
-# Each argument is a signed number in braces or one bare digit. No digit may follow, or it would join the denominator.
-_LATEX_FRACTION = re.compile(
-    r"\\frac ?(?:\{ ?(-?) ?([\d.,]+) ?\}|(\d)) ?(?:\{ ?(-?) ?([\d.,]+) ?\}|(\d)(?![\d.,]))(?![\d.,e])"
-)
-_SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12}
+_CURRENCY = re.compile(r"([+-]?) ?(?:US)?([$€£¥₹]) ?(.+)")
+_SCALED = re.compile(rf"(.+?) ?({'|'.join(SCALES)})", re.IGNORECASE)
+_UNIT_START = re.compile(r"(?<![a-zA-Z\\])(?:\* ?(?=°))?(?:[^\W\d_]|[%°$€£¥₹¢]|\\[a-zA-Z]|\{(?=[a-z]{3}))")
+_MAX_UNIT_CHARS = 40
+_ALGEBRAIC = re.compile(r"[a-fh-ln-z](?![a-zA-Z/])")  # set against the digits, these are no unit: the 1990s, 2h
 
 
-@dataclass(frozen=True)
-class Quantity:
+class Quantity(NamedTuple):
     """A value as it was written, so 35 for "35%", and the name of its unit."""
 
-    value: Fraction
+    formula: Formula
     unit: str | None = None
 
-    def matches(self, other: "Quantity") -> bool:
+    def matches(self, gold: "Quantity") -> bool:
         """Whether the values are equal and the units do not conflict. 35% matches both 35 and 0.35."""
-        if self.unit and other.unit:
-            return self == other
-        return self.value == other.value or self._without_percent() == other._without_percent()
+        if self.unit and gold.unit and self.unit != gold.unit:
+            return False
+        if gold.formula.is_numeral and self.formula.has_working:  # or copying out the question would answer it
+            return False
+        if self.formula.equals(gold.formula):
+            return True
+        return {self.unit, gold.unit} == {PERCENT, None} and self._without_percent().equals(gold._without_percent())
 
-    def _without_percent(self) -> Fraction:
-        return self.value / 100 if self.unit == PERCENT else self.value
-
-
-def parse_quantity(text: str) -> Quantity | None:
-    """The quantity that `text` spells, or None if it spells anything else."""
-    text = clean(text).lower()
-    if len(text) > MAX_CHARS:
-        return None
-    match = _QUANTITY.fullmatch(_LATEX_FRACTION.sub(_as_plain_fraction, text).replace("  ", " ").strip())
-    if not match or (match["sign"] and match["inner_sign"]) or (value := _magnitude(match)) is None:
-        return None
-    # Set against the digits, a single letter other than g or m is no unit: the 1990s, 2n.
-    if re.fullmatch(r"[a-fh-ln-z](?:\^.*)?", match["unit"]):
-        return None
-    units = {unit_name(unit.strip()) for unit in (match["currency"], match["unit"]) if unit}
-    if None in units or len(units) > 1:
-        return None
-    return Quantity(-value if "-" in (match["sign"], match["inner_sign"]) else value, next(iter(units), None))
+    def _without_percent(self) -> Formula:
+        return self.formula.apply("/", Fraction(100)) if self.unit == PERCENT else self.formula
 
 
-def _as_plain_fraction(match: re.Match[str]) -> str:
-    """`4\\frac{1}{2}` becomes `4 1/2`, so that one grammar reads both."""
-    top_sign, top, top_digit, bottom_sign, bottom, bottom_digit = match.groups("")
-    return f" {top or top_digit}/{'-' if top_sign != bottom_sign else ''}{bottom or bottom_digit}"
+def read_quantities(text: str) -> list[Quantity]:
+    """Each way to read cleaned text as a quantity: "2m" is two metres, or twice m."""
+    currency = None
+    if match := _CURRENCY.fullmatch(text):
+        text, currency = match[1] + match[3], unit_name(match[2])
+    whole = _amount(text)
+    if whole and not whole.variables:
+        return [Quantity(whole, currency)]
+    readings = [Quantity(whole)] if whole and not currency else []
+    for start in _UNIT_START.finditer(text, max(1, len(text) - _MAX_UNIT_CHARS)):
+        head, tail = text[: start.start()], text[start.start() :].strip("*{} ")
+        if "{" in tail and "}" not in tail:  # the brace of cm^{2} went with the others
+            tail += "}"
+        spaced = head.endswith(" ")
+        unit = unit_name(tail) or (counted_noun(tail) if spaced else None)
+        if not unit or (not spaced and _ALGEBRAIC.match(tail)) or currency not in (None, unit):
+            continue
+        # After a variable, only a unit that could not itself be one counts: (x + 1) cm, but not x m.
+        if (amount := _amount(head.strip())) and (not amount.variables or (len(unit) > 1 and unit_name(tail))):
+            return [Quantity(amount, unit), *(readings if len(tail.partition("^")[0]) == 1 else [])]
+    return readings
 
 
-def _magnitude(match: re.Match[str]) -> Fraction | None:
-    exponent = int((match["e"] or match["power"] or "0").strip("{}")) + _SCALES.get(match["scale"], 0)
-    value = _decimal(match["decimal"]) if match["decimal"] else _fraction(match["whole"], match["top"], match["bottom"])
-    return None if value is None else value * Fraction(10) ** exponent
+def _amount(text: str) -> Formula | None:
+    if (match := _SCALED.fullmatch(text)) and (amount := _unscaled(match[1])) and amount.is_numeral:
+        scaled = amount.apply("*", Fraction(SCALES[match[2].lower()])).constant
+        return None if scaled is None else Formula(scaled)
+    return _unscaled(text)
 
 
-def _fraction(whole: str | None, top: str, bottom: str) -> Fraction | None:
-    if _decimal(bottom) == 0:
-        return None
-    part = _decimal(top) / _decimal(bottom)
-    if whole is None:
-        return part
-    # Only a proper fraction makes a mixed number; 2\frac{3}{2} may as well be a product.
-    return int(whole) + part if (top + bottom).isdigit() and part < 1 else None
-
-
-def _decimal(digits: str) -> Fraction:
-    return Fraction(digits.replace(",", ""))
+def _unscaled(text: str) -> Formula | None:
+    return Formula(Fraction(NUMBER_WORDS[text.lower()])) if text.lower() in NUMBER_WORDS else read_formula(text)

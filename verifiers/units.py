@@ -1,36 +1,67 @@
-"""Give each spelling of a unit one name. Nothing is converted.
-
-The list is closed on purpose. If any word could be a unit, "2 pi", "5 or more" and "3 fifths" would equal 2, 5 and 3.
-"""
+"""The words that may follow a number: a unit, each spelling of which has one name, or the noun that it counts."""
 
 import re
 
+from .syntax import FUNCTIONS, GREEK, is_word
+
 PERCENT = "%"
 
-# One unit per entry, its name first. A plural in -s needs no spelling of its own.
+# One unit per entry, its name first. A plural in -s needs no spelling of its own. Case matters in single letters.
 _UNITS = """
-    %, percent, per cent | percentage point | °, deg, degree | rad, radian
+    %, percent, per cent | percentage point | °, deg, degree, 度 | rad, radian
     °c, ° c, celsius, degrees celsius, degrees c | °f, ° f, fahrenheit, degrees fahrenheit, degrees f
-    $, usd, dollar, us dollar, u.s. dollar | €, eur, euro | £, gbp | ¥, yen, yuan | ₹, rupee | ¢, cent
-    mm, millimeter, millimetre | cm, centimeter, centimetre | dm, decimeter, decimetre | m, meter, metre
-    km, kilometer, kilometre | in, inch, inches | ft, foot, feet | yd, yard | mi, mile | unit | acre | ha, hectare
+    $, usd, dollar, us dollar, u.s. dollar | €, eur, euro | £, gbp | ¥, yen, yuan, 元 | ₹, rupee | ¢, cent
+    mm, millimeter, millimetre | cm, centimeter, centimetre, 厘米 | dm, decimeter, decimetre | m, meter, metre, 米
+    km, kilometer, kilometre, 千米 | in, inch, inches | ft, foot, feet | yd, yard | mi, mile | unit | acre | ha, hectare
     mg, milligram | g, gram | kg, kilogram | ton | tonne, metric ton | oz, ounce | lb, pound
-    ml, milliliter, millilitre | l, liter, litre | gal, gallon
+    ml, milliliter, millilitre | l, L, liter, litre | gal, gallon
     ms, millisecond | s, sec, second | min, minute | h, hr, hour | day | week | month | yr, year, years old
-    n, newton | j, joule | kj | w, watt | kw | kwh | v, volt | amp, ampere | ohm | hz, hertz | pa, pascal | kpa | mol
-    people, person | point | time | piece | item
+    N, newton | kn | J, joule | kj | ev | cal, calorie | kcal | W, watt | kw | mw | kwh | hp | V, volt | kv | mv
+    A, amp, ampere | ma | ohm, \\omega | hz, hertz | khz | mhz | ghz | pa, pascal | kpa | mpa | psi | atm | mol | db
+    nm, nanometer, nanometre | \\mu m, micrometer, micrometre | kb | mb | gb | rpm | people, person | time
 """
 _SPELLINGS = [entry.strip().split(", ") for entry in re.split(r"[|\n]", _UNITS.strip())]
 _NAMES = {spelling: spellings[0] for spellings in _SPELLINGS for spelling in spellings}
 _RATES = {"mph": "mi/h", "kph": "km/h"}
 _POWERS = {
-    "^2": re.compile(r"(?:square|sq\.?) (.+)|(.+?) ?(?:squared|\^ ?(?:2|\{ ?2 ?\}))"),
-    "^3": re.compile(r"(?:cubic|cu\.?) (.+)|(.+?) ?(?:cubed|\^ ?(?:3|\{ ?3 ?\}))"),
+    "^2": re.compile(r"(?:square|sq\.?) ?(.+)|(.+?) ?(?:squared|(?<=m)2|\^ ?(?:2|\{ ?2 ?\}))"),
+    "^3": re.compile(r"(?:cubic|cu\.?) (.+)|(.+?) ?(?:cubed|(?<=m)3|\^ ?(?:3|\{ ?3 ?\}))"),
 }
+
+SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+_SMALL = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen
+    seventeen eighteen nineteen"""
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+NUMBER_WORDS = {word: n for n, word in enumerate(_SMALL.split())}
+NUMBER_WORDS |= {word: 20 + 10 * n for n, word in enumerate(_TENS.split())}
+
+# Words that change a number, bound it or cast doubt on it. So do those in -ly, -ish and -th(s).
+_QUALIFIERS = """
+    half halve third quarter dozen score gross grand lakh crore mil mln mio bln bil ten double triple twice thrice
+    squared cubed factorial power root sqrt plus minus negative divided multiplied over per permille infinity eta
+    more less fewer least most max maximum min minimum above below under up upward onward beyond before after
+    older younger higher lower greater larger smaller bigger longer shorter than between
+    and but nor not never except unless either otherwise else then instead versus wrong incorrect false
+    about around approx circa odd maybe perhaps might could may guess unsure unknown etc something
+"""
+_NOT_NOUNS = {*_QUALIFIERS.split(), *SCALES, *NUMBER_WORDS, *FUNCTIONS, *GREEK}
+_NOUN = re.compile(r"[a-z]{3,}(?: [a-z]{3,}){0,2}")
+_QUALIFYING_END = re.compile(r"(?<!fami)(?<!f)ly$|(?<![fd])ish$|(?:ur|f|x|[ei]n|igh|ie|d|on(?<!mon))ths?$")
+
+
+def counted_noun(text: str) -> str | None:
+    """The singular of a plain noun such as "red apples", or None for "or more", "fifths" and "pi"."""
+    if not _NOUN.fullmatch(text):
+        return None
+    for word in text.split():
+        if {word, word.removesuffix("s")} & _NOT_NOUNS or _QUALIFYING_END.search(word) or not is_word(word):
+            return None
+    return re.sub(r"(?:ie|e)?s$|[ey]$", "", text)
 
 
 def unit_name(text: str) -> str | None:
-    """The name of a lower-case unit, such as "ft^2" for "square feet", or None if it is not a unit."""
+    """The name of a unit, such as "ft^2" for "square feet", or None if it is not a unit."""
+    text = re.sub(r"[a-zA-Z]{2,}|(?<=°) ?[CF]|(?<=s )[CF]", lambda word: word[0].lower(), text)
     if name := _simple_unit(text) or _RATES.get(text):
         return name
     top, *bottoms = map(_raised_unit, re.split(r" ?/ ?| per ", text, maxsplit=1))

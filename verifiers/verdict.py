@@ -7,7 +7,7 @@ no search for the gold inside a longer answer. Text is never executed, and the w
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .choices import bare_letter, named_options
+from .choices import bare_letter, leading_letter, named_options, several_letters, several_options
 from .compare import compare
 from .extract import extract_answer
 
@@ -25,7 +25,7 @@ class Verdict:
 
 def verify(response: str, gold: Gold | Sequence[Gold], choices: Sequence[str] | None = None) -> Verdict:
     """Grade a reply. Of several golds, any may match. With `choices`, a gold is an option's letter or its text."""
-    choices = choices or ()
+    choices = [str(choice) for choice in choices or ()]
     answer = extract_answer(response, choices)
     if answer is None:
         return Verdict(False, None, "no answer")
@@ -39,8 +39,14 @@ def _grade(answer: str, gold: str, choices: Sequence[str]) -> Verdict:
         if not (given := named_options(answer, choices)):
             return Verdict(False, answer, "names no single option")
         correct, kind = given <= expected, "option"
+    elif len(expected := several_options(gold, choices)) > 1:
+        correct, kind = several_options(answer, choices) == expected, "options"
     elif (letter := bare_letter(gold)) and letter.isupper():  # the options are written in the question
-        correct, kind = (bare_letter(answer) or "").upper() == letter, "option"
+        correct, kind = leading_letter(answer) == letter, "option"
+    elif (letters := several_letters(gold)) and (given_letters := several_letters(answer)):
+        # Options are listed in order. Other letters, such as "C, A, B" and "UK", are a sequence or a name.
+        unordered = letters == sorted(set(letters)) and letters[-1] <= "J"
+        correct, kind = (sorted(given_letters) if unordered else given_letters) == letters, "letters"
     else:
         correct, kind = compare(answer, gold)
     return Verdict(correct, answer, f"{'same' if correct else 'different'} {kind}")

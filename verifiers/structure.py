@@ -1,0 +1,220 @@
+"""Read the shape of a cleaned answer, from the outside in: lists, relations, brackets, ratios, then one quantity.
+
+A part that is none of these is text, so reading never fails.
+"""
+
+import re
+from fractions import Fraction
+
+from .arithmetic import inexact
+from .formula import read_formula
+from .number import read_quantities
+from .text import fold
+from .values import Bag, Clock, Named, Ratio, Relation, Row, Scalar, Text, Value, same
+
+MAX_DEPTH = 4  # of brackets round lists
+MAX_ITEMS = 40  # separators, of any kind
+MAX_COSTLY = 30  # powers, roots and functions
+
+_COSTLY = re.compile(r"\^|\*\*|sqrt|sin|cos|tan|cot|sec|csc|l[ng]|log|exp|binom|!")
+_SEPARATOR = re.compile(r"[,;:=<>&]| and | or |\\(?:cup|pm|mp|le|ge|approx)")
+_BRACKET = r"(?P<open>[(\[{])|(?P<close>[)\]}])|"
+_LIST = re.compile(_BRACKET + r"(?:[,;] ?| )(?:and|or|&) |;|(?<!\d),|,(?!\d{3}(?!\d))|(?<=\d{4}),")
+_TIGHT_LIST = re.compile(_BRACKET + ",")
+_SYMMETRIC = re.compile(_BRACKET + r"\\(?:cup|cong|sim|parallel|perp)(?![a-z])|(?<=[)\]]) ?U ?(?=[(\[])")
+_RELATION = re.compile(_BRACKET + r"[<>!]=|[=<>]|\\(?:le|ge|ne|lt|gt|in|approx)(?![a-z])")
+_COLON = re.compile(_BRACKET + ":")
+_OPERATORS = {"<=": "≤", ">=": "≥", "!=": "≠", r"\le": "≤", r"\ge": "≥", r"\ne": "≠", r"\lt": "<", r"\gt": ">"}
+_MIRRORED = {">": "<", "≥": "≤"}
+
+_ENCLOSED = re.compile(r"(\\?\{|[(\[])(.*?)(\\?\}|[)\]])")
+_SET_BUILDER = re.compile(r" ?[a-z] ?(?:\||:|\\mid) ?(.+)")
+_NAME = re.compile(
+    r"(?:m? ?\\angle ?\w{1,3}|\\overline ?\{ ?[A-Z]{2} ?\}|[A-Z]{2,4}|[A-Za-z]{3,}(?: [A-Za-z]+){0,4}"
+    r"|(?:[A-Za-z]|\\(?!pi|infty)[A-Za-z]+)(?: ?_ ?(?:\w+|\{[^{}]+\}))?'?(?: ?\( ?-?\w+ ?\))?)"
+)
+_DOUBT = re.compile(r"\b(?:or|not|maybe|perhaps|possibly|if|unless)\b", re.IGNORECASE)
+_CLOCK = re.compile(r"(\d\d?):([0-5]\d)(?::([0-5]\d))? ?(?:([ap])\.? ?m)?|(\d\d?) ?([ap])\.?m", re.IGNORECASE)
+_RANGE_OR_DATE = re.compile(r"[\d.,]+%?(?: ?- ?[\d.,]+%?)+(?: [a-zA-Z ]{2,})?|\d+/\d+/\d+|(?:19|20)\d\d/\d\d(?:\d\d)?")
+_INFINITY = re.compile(r"([+-]?) ?(?:\\infty|inf|infinity|oo)", re.IGNORECASE)
+_PLUS_MINUS = re.compile(r"\\pm(?![a-z])|\+/-")
+_BELOW, _ABOVE = Text(r"-\infty"), Text(r"\infty")
+
+
+def read(text: str) -> Value:
+    if len(_COSTLY.findall(text)) > MAX_COSTLY or len(_SEPARATOR.findall(text)) > MAX_ITEMS:
+        return Text(fold(text))
+    return _several(text, 0)
+
+
+def _split(text: str, pattern: re.Pattern[str]) -> tuple[list[str], list[str]]:
+    """The parts between the separators that lie outside all brackets, and those separators."""
+    parts, separators, depth, start = [], [], 0, 0
+    for match in pattern.finditer(text):
+        depth += bool(match["open"]) - bool(match["close"])
+        if depth == 0 and not match.lastgroup:
+            parts.append(text[start : match.start()].strip())
+            separators.append(match[0].strip())
+            start = match.end()
+    return [*parts, text[start:].strip()], separators
+
+
+def _several(text: str, depth: int) -> Value:
+    parts, separators = _split(text, _LIST)
+    items = [_one(sign, depth) for part in parts for sign in _both_signs(part)]
+    if len(items) == 1:
+        return items[0]
+    if any(separator.endswith("or") for separator in separators):
+        if any(isinstance(item, Text) for item in items):  # "oak or maple" is not "oak and maple"
+            return Text(fold(text))
+        if all(same(item, items[0]) for item in items[1:]):  # 1/2 or 0.5
+            return items[0]
+        if spans := _spans_of_one_variable(items):
+            return Named(spans[0], Bag(r"\cup", [*spans[1]]))
+    elif separators == ["and"] and (spans := _spans_of_one_variable(items)):
+        low, high = sorted(spans[1], key=lambda span: span.items[0] == _BELOW)
+        if low.items[1] == _ABOVE and high.items[0] == _BELOW:
+            return Named(spans[0], Row(low.brackets[0] + high.brackets[1], [low.items[0], high.items[1]]))
+    return Bag(",", items)
+
+
+def _both_signs(text: str) -> list[str]:
+    if len(_PLUS_MINUS.findall(text)) != 1 or text.startswith(("\\{", "{")):  # a set expands its own items
+        return [text]
+    return [_PLUS_MINUS.sub(sign, text) for sign in "+-"]
+
+
+def _spans_of_one_variable(items: list[Value]) -> tuple[str, list[Row]] | None:
+    spans = [(item.name, item.value) for item in items if isinstance(item, Named) and isinstance(item.value, Row)]
+    if len(spans) < len(items) or any(name != spans[0][0] or len(span.items) != 2 for name, span in spans):
+        return None
+    return spans[0][0], [span for _, span in spans]
+
+
+def _one(text: str, depth: int) -> Value:
+    sides, operators = _split(text, _RELATION)
+    if not operators:
+        return _term(text, depth)
+    operators = [_OPERATORS.get(operator, operator) for operator in operators]
+    equation = set(operators) <= {"=", r"\approx"} or operators == [r"\in"]
+    return (_equation if equation else _inequality)(sides, operators, depth) or Text(fold(text))
+
+
+def _name(text: str) -> str | None:
+    if not _NAME.fullmatch(text) or _DOUBT.search(text):
+        return None
+    return re.sub(r"^m ?(?=\\angle)|\\overline|[ {}]", "", text)
+
+
+def _equation(sides: list[str], operators: list[str], depth: int) -> Value | None:
+    if len(sides) == 2 and _name(sides[1]) and not re.search("[A-Za-z]", sides[0].replace("\\frac", "")):
+        sides = sides[::-1]  # 5 = x
+    name, relation = _name(sides[0]), _relation(sides, "=")
+    first, *rest = values = [_term(side, depth) for side in (sides[1:] if name or not sides[0] else sides)]
+    if not rest:
+        if not name:
+            return first
+        if isinstance(first, Scalar) and name in first.formula.variables:
+            return relation
+        # x = 5 is no relation here, or the unsolved 2x = 10 would equal it.
+        return Named(name, first, relation if first.kind == "formula" else None)
+    scalars = [value for value in values if isinstance(value, Scalar) and value.kind == "number"]
+    if len(scalars) < len(values):
+        return relation
+    # Working shown, as in 2 + 3 = 5 or √2 ≈ 1.41: every step has to hold, and then any of them is the answer.
+    last = scalars[-1]
+    steps = [same(last, step) for step in scalars[:-1]]
+    if not all(steps) and not (operators[-1] == r"\approx" and all(_rounds_to(s, sides[-1], last) for s in scalars)):
+        return None
+    unit = last.readings[0].unit
+    value = Scalar([step.readings[0]._replace(unit=step.readings[0].unit or unit) for step in scalars[::-1]])
+    return Named(name, value) if name else value
+
+
+def _rounds_to(exact: Scalar, written: str, rounded: Scalar) -> bool:
+    """Whether a value that is no decimal itself has the decimal `written` as its rounding."""
+    places = re.fullmatch(r"-?[\d,]+(?:\.(\d+))?(?:[ %°a-zA-Z].*)?", written)
+    error = exact.formula.apply("+", ("-", rounded.formula.tree)).constant
+    if not places or error is None or (error and isinstance(exact.formula.tree, Fraction)):
+        return False
+    return abs(error) <= inexact(Fraction(1, 2 * 10 ** len(places[1] or "")))
+
+
+def _relation(sides: list[str], operator: str) -> Relation | None:
+    if len(sides) != 2 or not (left := read_formula(sides[0])) or not (right := read_formula(sides[1])):
+        return None
+    difference = left.apply("+", ("-", right.tree))
+    return Relation(operator, difference) if difference.variables else None
+
+
+def _inequality(sides: list[str], operators: list[str], depth: int) -> Value | None:
+    """One that is solved for its variable becomes an interval, so x > 3 is (3, ∞) and the unsolved 2x > 6 is not."""
+    if set(operators) <= _MIRRORED.keys():
+        sides, operators = sides[::-1], [_MIRRORED[operator] for operator in operators[::-1]]
+    if not (set(operators) <= {"<", "≤"} or operators == ["≠"]) or len(sides) > 3:
+        return None
+    names = [(i, name) for i, side in enumerate(sides) if (name := _name(side))]
+    if len(sides) == 3:
+        names = [(i, name) for i, name in names if i == 1]
+    bounds = [_term(side, depth) for i, side in enumerate(sides) if names and i != names[0][0]]
+    if not bounds or (len(sides) == 2 and bounds[0].kind != "number" and bounds[0] not in (_BELOW, _ABOVE)):
+        return _relation(sides, operators[0])
+    position, name = names[0]
+    if operators == ["≠"]:
+        return Named(name, Bag(r"\cup", [Row("()", [_BELOW, *bounds]), Row("()", [*bounds, _ABOVE])]))
+    if len(sides) == 2:
+        bounds = [*bounds, _ABOVE] if position else [_BELOW, *bounds]
+        operators = [*operators, "<"] if position else ["<", *operators]
+    return Named(name, Row("(["[operators[0] == "≤"] + ")]"[operators[1] == "≤"], bounds))
+
+
+def _term(text: str, depth: int) -> Value:
+    parts, joints = _split(text, _SYMMETRIC)
+    if len(set(joints)) == 1:
+        if joints[0] in ("U", r"\cup"):
+            return Bag(r"\cup", [_term(part, depth) for part in parts])
+        return Bag(joints[0], [Text(fold(part)) for part in parts])
+    if depth < MAX_DEPTH and (enclosed := _enclosed(text, depth + 1)):
+        return enclosed
+    if clock := _CLOCK.fullmatch(text):
+        half = (clock[4] or clock[6] or "").lower()
+        return Clock(int(clock[1] or clock[5]), (int(clock[2] or 0), int(clock[3] or 0)), half)
+    if infinity := _INFINITY.fullmatch(text):
+        return _BELOW if infinity[1] == "-" else _ABOVE
+    if text == r"\emptyset":
+        return Bag(",", [])
+    if text in (r"\mathbb{R}", "ℝ"):
+        return Row("()", [_BELOW, _ABOVE])
+    parts, colons = _split(text, _COLON)
+    if colons and len(terms := [term for part in parts if (term := read_formula(part))]) == len(parts):
+        return Ratio(terms)
+    readings = [] if _RANGE_OR_DATE.fullmatch(text) else read_quantities(text)
+    # Letters alone are a word, however short: "no" is not "on".
+    if not readings or (readings[0].formula.variables and len(text) > 1 and text.replace(" ", "").isalpha()):
+        return Text(fold(text))
+    return Scalar(readings)
+
+
+def _enclosed(text: str, depth: int) -> Value | None:
+    """What lies in one pair of brackets round the whole text, unless they only group a formula."""
+    if not (match := _ENCLOSED.fullmatch(text)) or not _is_balanced(inside := match[2].strip()):
+        return None
+    brackets = match[1][-1] + match[3][-1]
+    # With no space after any comma, (1,234) is a pair and not a number.
+    parts, _ = _split(inside, _LIST if ", " in inside or ";" in inside else _TIGHT_LIST)
+    if brackets == "{}":
+        if builder := _SET_BUILDER.fullmatch(inside):
+            return _several(builder[1], depth)
+        return _several(", ".join(parts), depth) if inside else Bag(",", [])
+    if len(parts) > 1:
+        return Row(brackets, [_one(part.strip("'\""), depth) for part in parts])
+    return _one(inside.strip("'\""), depth) if brackets in ("()", "[]") else None
+
+
+def _is_balanced(text: str) -> bool:
+    depth = 0
+    for character in text:
+        depth += (character in "([{") - (character in ")]}")
+        if depth < 0:
+            return False
+    return depth == 0
