@@ -76,6 +76,7 @@ class Sampler:
         """At most `max_rows` rollouts are under way at once, since each may come to need a row."""
         self.model, self.stop_ids = model, stop_ids
         self.max_rows, self.prefill_tokens = max_rows, prefill_tokens
+        self.poll: Callable[[], None] = lambda: None  # called at every token and prefill part; raise in it to give up
 
     @torch.no_grad()
     def generate(self, requests: Iterable[Request], decoding: Decoding) -> Iterator[Completion]:
@@ -86,6 +87,7 @@ class Sampler:
         rows: list[_Row] = []
         states = torch.empty(0, self.model.shape.width, device=self.model.device)  # each row's newest
         while first or rows:
+            self.poll()
             entering, room = [], self.max_rows - sum(len(row.members) for row in rows)
             if room >= self.max_rows // 4:  # prompts are cheaper several at a time
                 while first and len(first.members) <= room:
@@ -123,6 +125,7 @@ class Sampler:
         kv: dict[int, Tensor] = {}
         last: dict[int, Tensor] = {}
         for part in split(starts, self.prefill_tokens):
+            self.poll()
             packed = pack([starts[index] for index in part])
             recorder = _Recorder(packed, self.model.device)
             states = self.model.states(packed, recorder)
