@@ -153,9 +153,10 @@ class _Cache:
 
     def get(self, key: str) -> str | None:
         try:
-            return json.loads(_file(self.folder, key).read_bytes())["reply"] if self.folder else None
-        except (OSError, ValueError):  # never asked, or emptied by a power cut
+            reply = json.loads(_file(self.folder, key).read_bytes())["reply"] if self.folder else None
+        except (OSError, ValueError, KeyError, TypeError):  # never asked, or damaged
             return None
+        return reply if isinstance(reply, str) else None
 
     def put(self, key: str, reply: str) -> None:
         if self.folder is None:

@@ -40,13 +40,16 @@ class Endpoint:
                 workers.create_task(work())
 
     def _client(self) -> Any:
-        config = self.config
+        config, timed_out = self.config, require("httpx2", extra="judge").TimeoutException
 
         class WithDeadline(self.openai.DefaultAsyncHttpxClient):  # type: ignore[name-defined]
             async def send(self, request: Any, **options: Any) -> Any:
                 """The library's time-out starts again with every byte, so a server that drips would never meet it."""
-                async with asyncio.timeout(config.timeout):
-                    return await super().send(request, **options)
+                try:
+                    async with asyncio.timeout(config.timeout):
+                        return await super().send(request, **options)
+                except TimeoutError:
+                    raise timed_out("", request=request) from None  # the client retries only its own library's errors
 
         return self.openai.AsyncOpenAI(
             base_url=config.url,
@@ -73,7 +76,7 @@ class Endpoint:
 
     def _cause(self, error: Any) -> str:
         config, status = self.config, getattr(error, "status_code", None)
-        if isinstance(error.__cause__, TimeoutError):
+        if isinstance(error, self.openai.APITimeoutError):
             return f"did not answer within judge.timeout={config.timeout:g} seconds (judge.retries={config.retries})"
         if status is None:
             return f"cannot be reached: {self._quoted(str(error.__cause__ or '') or 'the connection was closed')}"
