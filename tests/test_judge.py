@@ -254,8 +254,10 @@ def test_an_unreadable_verdict_is_counted_and_not_kept(server, content):
 
 @pytest.mark.parametrize(
     "body",
-    ["", "<html>Sign in\x1b[2J</html>", "{}", "[]", '{"choices": []}', '{"error": "overloaded"}', "[" * 10**5]
-    + [completion(3), completion("no", finish="error"), completion("no", finish="abort")],  # noqa: RUF005
+    [
+        *["", "<html>Sign in\x1b[2J</html>", "{}", "[]", '{"choices": []}', '{"error": "overloaded"}', "[" * 10**5],
+        *[completion(3), completion("no", finish="error"), completion("no", finish="abort")],
+    ],
     ids=lambda body: ascii(body[-20:]),
 )
 def test_what_is_no_completion_is_an_outage(server, body):
@@ -335,7 +337,8 @@ def test_an_endpoint_needs_no_torch(server):
     program = f"""
 import sys
 from care.judge import Judge, JudgeConfig
-print(*Judge(JudgeConfig(model="m", url="{server.url}"), None).ask(["a"]), {{"torch", "transformers"}} & set(sys.modules))
+replies = Judge(JudgeConfig(model="m", url="{server.url}"), None).ask(["a"])
+print(*replies, {{"torch", "transformers"}} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", program], cwd=Path(__file__).parents[1]) == b"re a set()\n"
 
