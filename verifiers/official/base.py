@@ -1,7 +1,7 @@
 """What every benchmark's scorer has in common."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ..verdict import Verdict, verify
@@ -22,6 +22,13 @@ class Item:
     fields: Mapping[str, Any] = field(default_factory=dict)  # the benchmark's own columns; any may be absent
 
 
+NO_ANSWER = Verdict(False, None, "no answer")
+
+
+def decided(correct: bool, extracted: str, kind: str) -> Verdict:
+    return Verdict(correct, extracted, f"{'same' if correct else 'different'} {kind}")
+
+
 class Scored(NamedTuple):
     verdicts: list[Verdict]
     unreadable: int  # replies of the judge that could not be read; their rows were scored without it
@@ -31,12 +38,27 @@ class Scorer:
     """A rule for scoring replies."""
 
     rule: str = "The strict verifier of the training reward."
-    judged_rule: str | None = None
+    judged_rule: str | None = None  # None where the benchmark has no use for a judge; `ask` is then never called
     categories: tuple[str, ...] = ()
 
+    def grade(self, item: Item) -> Verdict:
+        """The verdict with no judge."""
+        return verify(item.response, item.golds, item.choices)
+
+    def judge(self, items: Sequence[Item], ask: Ask) -> list[Verdict | None]:
+        """The verdicts by the benchmark's own protocol, with None where the judge's reply could not be read."""
+        return [self.grade(item) for item in items]
+
     def score(self, items: Sequence[Item], ask: Ask | None = None) -> Scored:
-        verdicts = [[verify(item.response, gold, item.choices) for gold in item.golds or ("",)] for item in items]
-        return Scored([max(each, key=lambda verdict: verdict.correct) for each in verdicts], 0)
+        if ask is None:
+            return Scored([self.grade(item) for item in items], 0)
+        judged = self.judge(items, ask)
+        verdicts = [verdict or self._unjudged(item) for item, verdict in zip(items, judged, strict=True)]
+        return Scored(verdicts, judged.count(None))
+
+    def _unjudged(self, item: Item) -> Verdict:
+        verdict = self.grade(item)
+        return replace(verdict, reason=f"{verdict.reason}; the judge was unreadable")
 
     def units(self, items: Sequence[Item], correct: Sequence[bool]) -> list[float]:
         """The independent scores whose mean is the headline figure."""
