@@ -5,7 +5,7 @@ from typing import Any
 
 from PIL import Image
 
-ImageSource = Path | Callable[[], Image.Image]
+ImageSource = Path | Callable[[], Image.Image | bytes]  # a file, a drawing, or a picture stored inside another file
 
 
 class DataError(Exception):
@@ -20,6 +20,7 @@ class Problem:
     images: tuple[ImageSource, ...] = ()
     choices: tuple[str, ...] | None = None
     aliases: tuple[str, ...] = ()  # other answers that are right too
+    system: str | None = None  # the row's own system message
 
     # For SFT: either `reasoning`, which is wrapped in the run's answer style, or a whole `response`, used as it is.
     reasoning: str | None = None
@@ -28,12 +29,18 @@ class Problem:
 
     extra: Mapping[str, Any] = field(default_factory=dict)  # the row's other fields
     dataset: str = ""  # the name of its part of a mixture
+    weight: float | None = None  # that part's share of the draws; None where every problem is as likely as another
     origin: str = ""  # where it came from, for messages
     order: int = 0  # its place among the problems that all ranks drew in this step
 
     @property
     def golds(self) -> tuple[str, ...]:
         return (self.answer, *self.aliases)
+
+    @property
+    def instructed(self) -> bool:
+        """Whether the row already says where to put the answer, as verl's do."""
+        return any(mark in text for text in (self.question, self.system or "") for mark in ("\\boxed{}", "<answer>"))
 
     @property
     def row(self) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -9,12 +10,20 @@ from .problem import Problem
 
 
 class Stream:
+    """Each part of a weighted mixture goes through epochs of its own. With no weights, all problems are one part."""
+
     def __init__(self, problems: Sequence[Problem], per_step: int, seed: int, rank: int = 0, ranks: int = 1) -> None:
         self.problems, self.per_step, self.seed = problems, per_step, seed
         self.rank, self.ranks = rank, ranks
         self.position = 0  # the whole of its state between steps
         self._drawn: set[int] = set()
-        self._epoch, self._shuffled = -1, np.arange(0)
+
+        parts: dict[tuple[str, float], list[int]] = {}
+        for index, problem in enumerate(problems):
+            parts.setdefault((problem.dataset, problem.weight) if problem.weight else ("", 1.0), []).append(index)
+        self._parts = [np.array(indices) for indices in parts.values()]
+        self._shares = [weight / sum(weight for _, weight in parts) for _, weight in parts]
+        self._shuffled = lru_cache(maxsize=2 * len(parts))(self._shuffle)  # `upcoming` may be an epoch ahead
 
     def start_step(self) -> None:
         self._drawn.clear()
@@ -24,22 +33,40 @@ class Stream:
 
         A problem appears once in a step, so fewer come back when the data runs out.
         """
-        wanted = min(len(self._drawn) + (self.per_step if count is None else count), len(self.problems))
-        share = []
-        while (order := len(self._drawn)) < wanted:
-            index = self._next()
-            if index not in self._drawn:
-                self._drawn.add(index)
-                if order % self.ranks == self.rank:
-                    share.append(replace(self.problems[index], order=order))
+        share, self.position = self._share(self.per_step if count is None else count, self._drawn)
         return share
 
-    def _next(self) -> int:
-        epoch, place = divmod(self.position, len(self.problems))
-        if epoch != self._epoch:
-            self._epoch, self._shuffled = (
-                epoch,
-                np.random.default_rng([self.seed, epoch]).permutation(len(self.problems)),
-            )
-        self.position += 1
-        return int(self._shuffled[place])
+    def upcoming(self) -> list[Problem]:
+        """What this rank will draw first in the next step, if this one draws no more. The stream is left as it is."""
+        return self._share(self.per_step, set())[0]
+
+    def _share(self, count: int, drawn: set[int]) -> tuple[list[Problem], int]:
+        wanted = min(len(drawn) + count, len(self.problems))
+        share, position = [], self.position
+        while (order := len(drawn)) < wanted:
+            part, turn = _whose_turn(position, self._shares)
+            epoch, place = divmod(turn, len(self._parts[part]))
+            index = int(self._shuffled(part, epoch)[place])
+            position += 1
+            if index not in drawn:
+                drawn.add(index)
+                if order % self.ranks == self.rank:
+                    share.append(replace(self.problems[index], order=order))
+        return share, position
+
+    def _shuffle(self, part: int, epoch: int) -> np.ndarray:
+        return np.random.default_rng([self.seed, epoch, part]).permutation(self._parts[part])
+
+
+def _whose_turn(position: int, shares: list[float]) -> tuple[int, int]:
+    """The part that gives this draw, and how many it gave before.
+
+    A part's k-th draw falls at the time (k + ½) / share, and draws are taken in order of time (Sainte-Laguë), so even
+    one step has close to the right mix. Counting starts from a lower bound a few draws back, not from the beginning.
+    """
+    counts = [int(max(0, position - len(shares)) * share) for share in shares]
+    while True:
+        part = min(range(len(shares)), key=lambda part: (counts[part] + 0.5) / shares[part])
+        if sum(counts) == position:
+            return part, counts[part]
+        counts[part] += 1

@@ -1,0 +1,114 @@
+"""Rows of a CSV or TSV file, as spreadsheets save them: any usual separator, a title above the header, empty rows."""
+
+import csv
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from statistics import median_low
+from typing import NamedTuple
+
+from .problem import DataError
+from .row import MAX_ROW, CommaNumber, Row, text_lines, too_long
+
+_SEPARATORS = ",;\t|"
+_LOOK_AHEAD = 30  # the records among which the header is sought
+_USUAL_NAMES = {
+    "id",
+    "index",
+    "question",
+    "problem",
+    "query",
+    "prompt",
+    "answer",
+    "label",
+    "response",
+    "image",
+    "images",
+}
+_COMMA_NUMBER = re.compile(r"\W?\d[\d.]*,\d+\s?\W?")
+
+
+class _Header(NamedTuple):
+    usual_names: int
+    rows_as_wide: int
+    width: int
+    line: int
+
+
+def csv_rows(path: Path) -> Iterator[Row]:
+    csv.field_size_limit(MAX_ROW)  # the default is too small for a picture in base64
+    headers = {separator: _find_header(path, separator) for separator in _SEPARATORS}
+    separator = max(headers, key=lambda separator: headers[separator][:3])
+    name, folder = str(path), path.parent
+    names: list[str] = []
+    for line, cells in _records(path, separator):
+        origin = f"{name}, line {line}"
+        if line == headers[separator].line:
+            header, names = cells, _names(cells, origin)
+        elif names and cells != header:  # joined files repeat it
+            if len(cells) > len(names):
+                raise DataError(
+                    f"{origin}: {len(cells)} cells under a header of {len(names)}; "
+                    f"put quotes around a cell that holds {separator!r}"
+                )
+            if separator == ";":
+                cells = [CommaNumber(cell) if _COMMA_NUMBER.fullmatch(cell) else cell for cell in cells]
+            cells += [""] * (len(names) - len(cells))
+            yield Row(origin, dict(zip(names, cells, strict=True)), folder)
+
+
+def _records(path: Path, separator: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
+    """(first line, cells) of each record that is not empty, without the empty cells at its end."""
+    first, held = 1, 0
+
+    def lines() -> Iterator[str]:
+        nonlocal held
+        for line in text_lines(path):
+            if (held := held + len(line)) > MAX_ROW:
+                raise too_long(f"{path}, line {first}")
+            yield line
+
+    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True, strict=strict)
+    try:
+        for record in reader:
+            cells = [cell.strip() for cell in record]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield first, cells
+            first, held = reader.line_num + 1, 0
+    except csv.Error as error:
+        raise DataError(
+            f'{path}, line {first}: a quote is unclosed or out of place ({error}); write "" for one inside a cell'
+        ) from None
+
+
+def _find_header(path: Path, separator: str) -> _Header:
+    """The record with the most of the usual column names; failing that, the first as wide as most."""
+    records: list[tuple[int, list[str]]] = []
+    with suppress(DataError):  # it may be the wrong separator's doing; if not, reading the rows meets it again
+        records.extend(islice(_records(path, separator, strict=False), _LOOK_AHEAD))
+    if not records:
+        return _Header(0, 0, 0, 0)
+    width = median_low(len(cells) for _, cells in records)
+
+    def merit(record: tuple[int, list[str]]) -> tuple[int, bool]:
+        usual = len(_USUAL_NAMES.intersection(cell[:20].lower() for cell in record[1]))
+        wide = len(record[1]) >= width
+        return usual if wide or usual > 1 else 0, wide
+
+    line, cells = header = max(records, key=merit)
+    as_wide = sum(len(other) == len(cells) for _, other in records) if len(cells) > 1 else 0
+    return _Header(merit(header)[0], as_wide, len(cells), line)
+
+
+def _names(cells: list[str], origin: str) -> list[str]:
+    names = [cell or f"column {number}" for number, cell in enumerate(cells, 1)]
+    seen: set[str] = set()
+    for name in names:
+        if name in seen:
+            raise DataError(f"{origin}: the header has two columns called {name[:60]!r}")
+        seen.add(name)
+    return names

@@ -1,0 +1,135 @@
+"""Rows of a parquet file, a batch at a time.
+
+Parquet can give one value only by decoding its whole page, which is too slow for pictures in shuffled order. So the
+first read copies them end to end into a cache file, and from then on a row holds only where each lies in it.
+"""
+
+import hashlib
+import json
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from .extras import require
+from .images import MAX_BYTES
+from .problem import DataError
+from .row import MAX_ROW, Row, too_long
+from .stored import Span
+
+_BATCH_BYTES = 4 << 20
+_SPAN = "\0span"  # the key under which the cache's index writes one; no column has this name
+
+
+def parquet_rows(path: Path) -> Iterator[Row]:
+    arrow = require("pyarrow", "data")
+    name, folder = str(path), path.parent
+    try:
+        with _open(path) as file:
+            columns, binary = file.schema_arrow.names, _binary_columns(file)
+            rows = _read(file, path, [column for column in columns if column not in binary], MAX_ROW)
+            if binary:
+                rows = (row | pictures for row, pictures in zip(rows, _cached(file, path, binary), strict=True))
+            for number, row in enumerate(rows, 1):
+                yield Row(f"{name}, row {number}", row, folder)
+    except (arrow.ArrowException, OSError, UnicodeError) as error:
+        raise DataError(f"{path}: cannot be read as parquet: {' '.join(str(error).split())}") from None
+
+
+def holds_pictures(path: Path) -> bool:
+    arrow = require("pyarrow", "data")
+    try:
+        with _open(path) as file:
+            return bool(_binary_columns(file))
+    except (arrow.ArrowException, OSError):
+        return True  # reading its rows will say what is wrong
+
+
+def _open(path: Path) -> Any:
+    # With a buffer, a column is read page by page and not a whole row group at once.
+    return require("pyarrow.parquet", "data").ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
+
+
+def _binary_columns(file: Any) -> list[str]:
+    types = require("pyarrow", "data").types
+
+    def is_binary(kind: Any) -> bool:
+        inner = (kind.field(index).type for index in range(kind.num_fields))
+        return types.is_binary(kind) or types.is_large_binary(kind) or any(map(is_binary, inner))
+
+    return [field.name for field in file.schema_arrow if is_binary(field.type)]
+
+
+def _read(file: Any, path: Path, columns: list[str], limit: int) -> Iterator[dict[str, Any]]:
+    """`limit` is held against a row group's mean before it is read, and against each row before Python holds it."""
+    done = 0
+    for index in range(file.num_row_groups):
+        group = file.metadata.row_group(index)
+        if not group.num_rows:
+            continue
+        chunks = map(group.column, range(group.num_columns))
+        size = sum(chunk.total_uncompressed_size for chunk in chunks if _column_of(chunk, columns)) // group.num_rows
+        if size > limit:
+            raise _over(f"{path}, row {done + 1}" + f" to {done + group.num_rows}" * (group.num_rows > 1), limit)
+        count = max(1, min(1024, _BATCH_BYTES // (size + 1)))
+        for batch in file.iter_batches(count, row_groups=[index], columns=columns, use_threads=False):
+            for row in range(len(batch) if batch.nbytes > limit else 0):
+                if batch.slice(row, 1).nbytes > limit:
+                    raise _over(f"{path}, row {done + row + 1}", limit)
+            yield from _widened(batch).to_pylist() if columns else ({} for _ in range(len(batch)))
+            done += len(batch)
+
+
+def _column_of(chunk: Any, columns: list[str]) -> bool:
+    return any(f"{chunk.path_in_schema}.".startswith(f"{column}.") for column in columns)
+
+
+def _over(origin: str, limit: int) -> DataError:
+    return (
+        too_long(origin) if limit == MAX_ROW else DataError(f"{origin}: pictures over the limit of {limit >> 20} MiB")
+    )
+
+
+def _widened(batch: Any) -> Any:
+    """A float32 goes by way of its shortest spelling, or an answer of 0.1 would be 0.10000000149."""
+    for index, field in enumerate(batch.schema):
+        if field.type == "float32":
+            batch = batch.set_column(index, field.name, batch.column(index).cast("string").cast("float64"))
+    return batch
+
+
+def _cached(file: Any, path: Path, columns: list[str]) -> Iterator[dict[str, Any]]:
+    """Each row's binary columns, with a Span in place of any bytes."""
+    from filelock import FileLock
+    from huggingface_hub import cached_assets_path
+
+    status = path.stat()
+    key = hashlib.sha256(repr((str(path.resolve()), status.st_size, status.st_mtime_ns)).encode()).hexdigest()[:32]
+    try:
+        folder = cached_assets_path("care-rl", "pictures", key)
+        pack, index = folder / "pictures", folder / "index.jsonl"
+        with FileLock(folder / "lock"):  # one rank copies, and the others wait
+            if not (index.exists() and pack.exists()):
+                _copy(_read(file, path, columns, MAX_BYTES), pack, index)
+    except OSError as error:
+        if not error.errno:  # pyarrow's, about the file itself
+            raise
+        raise DataError(f"{path}: cannot cache its pictures ({error}); set HF_ASSETS_CACHE to another folder") from None
+    decoder = json.JSONDecoder(object_hook=lambda value: Span(pack, *value[_SPAN]) if _SPAN in value else value)
+    with index.open(encoding="utf-8") as lines:
+        yield from map(decoder.decode, lines)
+
+
+def _copy(rows: Iterator[dict[str, Any]], pack: Path, index: Path) -> None:
+    unfinished = index.with_suffix(".partial")
+    index.unlink(missing_ok=True)
+    with pack.open("wb") as pictures, unfinished.open("w", encoding="utf-8") as lines:
+
+        def store(value: Any) -> Any:
+            if not isinstance(value, bytes):
+                return str(value)
+            return {_SPAN: [pictures.tell(), pictures.write(value), zlib.crc32(value)]}
+
+        encoder = json.JSONEncoder(default=store)
+        lines.writelines(encoder.encode(row) + "\n" for row in rows)
+    unfinished.replace(index)

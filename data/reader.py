@@ -1,0 +1,178 @@
+"""From rows to problems. Every field is checked, and every picture is seen to exist."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .conversation import Exchange, exchanges, stated_answer, unboxed
+from .fields import MAX_CHOICES, Fields, fold, is_empty
+from .problem import DataError, ImageSource, Problem
+from .row import Row
+from .schemas import OURS, SEVERAL, Schema, assign, recognise
+from .stored import Stored
+
+_PICTURE_NAME = re.compile(r"(decoded_)?(image|img|picture|photo|figure)s?(_?(\d+|(path|file|name|filename|url)s?))?")
+_CHATS = {"verl", "ShareGPT", "chat", "prompt"}
+
+
+@dataclass(frozen=True)
+class _Layout:
+    schema: Schema
+    columns: dict[str, str]  # by role
+    suspects: list[str]  # other columns that are named like pictures
+
+
+@dataclass
+class Reader:
+    """Reads one part of a mixture."""
+
+    needs_answer: bool = True
+    columns: Mapping[str, str] = field(default_factory=dict)  # the user's map, from role to column
+    image_dir: Path | None = None
+    dataset: str = ""
+    weight: float | None = None
+    id_prefix: str = ""
+
+    def __post_init__(self) -> None:
+        self._layouts: dict[tuple[tuple[str, ...], bool], _Layout] = {}
+        self._origins: dict[str, str] = {}  # by id
+        self._unseen = {name for column in self.columns.values() for name in column.split(SEVERAL) if name}
+
+    def read(self, rows: Iterable[Row]) -> list[Problem]:
+        problems: list[Problem] = []
+        for index, row in enumerate(rows):
+            fields = Fields(row)
+            if self._unseen:
+                self._unseen = {name for name in self._unseen if not fields.has(name)}
+            problems += self._problems(fields, self._layout(row), index)
+        for name in sorted(self._unseen):  # some rows may lack a column of the map, but if all do it is misspelt
+            fields.need(name)
+        return problems
+
+    def _layout(self, row: Row) -> _Layout:
+        answer = row.fields.get("answer")
+        key = names, _ = tuple(row.fields), type(answer) is str and answer.startswith("<think>")
+        if not (layout := self._layouts.get(key)):
+            schema = recognise(*key)
+            suspects = [] if "images" in self.columns else [n for n in names if _PICTURE_NAME.fullmatch(fold(n))]
+            layout = self._layouts[key] = _Layout(schema, assign(names, schema, self.columns), suspects)
+        return layout
+
+    def _problems(self, fields: Fields, layout: _Layout, index: int) -> Iterator[Problem]:
+        columns = layout.columns
+
+        def optional(role: str) -> str | None:
+            return fields.optional(columns[role]) if role in columns else None
+
+        turns = self._turns(fields, layout)
+        id, system, response = optional("id"), optional("system"), optional("response")
+        reasoning, mistake = optional("reasoning"), optional("mistake")
+        images = self._images(fields, layout)
+        choices = _choices(fields, columns["choices"]) if "choices" in columns else None
+        golds = _golds(fields, layout)
+        if golds or turns[-1].response is None:  # the gold is the last turn's, and the others are its context
+            turns = turns[-1:] if golds else [turn for turn in turns if turn.response] or turns
+        for turn in turns:
+            answer = golds[0] if golds else stated_answer(turn.response) if turn.response else ""
+            if not answer and self.needs_answer:
+                fields.text(columns.get("answer", "answer"))
+                raise fields.error(f"{columns['answer']!r} is empty")
+            yield Problem(
+                id=self._unique(id.strip() if id else str(index), fields, layout.schema is OURS and len(turns) == 1),
+                question=turn.question,
+                answer=answer,
+                images=images,
+                choices=choices,
+                aliases=golds[1:],
+                system=turn.system or system,
+                reasoning=reasoning,
+                response=turn.response or response,
+                mistake=mistake,
+                extra={**fields.unread} if fields.unread else {},  # a copy is only as large as what is left in it
+                dataset=self.dataset,
+                weight=self.weight,
+                origin=fields.origin,
+            )
+
+    def _turns(self, fields: Fields, layout: _Layout) -> list[Exchange]:
+        name = layout.columns.get("question", "question")
+        value = fields.value(name)
+        if value is None and not fields.has(name):
+            try:
+                fields.need(name)
+            except DataError as error:
+                raise DataError(f"{error}; name the column by adding ,question=COLUMN to the source") from None
+        in_a_cell = layout.schema.name in _CHATS and isinstance(value, str) and value.startswith("[{")
+        if isinstance(value, list) or (in_a_cell and isinstance(fields.items(name)[0], dict)):
+            return exchanges(fields, name)
+        return [Exchange(None, fields.text(name), None)]
+
+    def _images(self, fields: Fields, layout: _Layout) -> tuple[ImageSource, ...]:
+        schema, folder = layout.schema, fields.row.folder
+        images: tuple[ImageSource, ...] = ()
+        if column := layout.columns.get("images"):
+            if self.image_dir:
+                folders = [self.image_dir, folder / self.image_dir]
+            else:
+                folders = [folder / name if name else folder for name in schema.folders] + [Path()] * schema.from_cwd
+            for name in column.split(SEVERAL):
+                images += fields.images(name, folders)
+        elif schema.picture and "images" not in self.columns:
+            images = Fields(fields.row._replace(fields={"images": schema.picture})).images()
+        if fields.unread.get("videos") or fields.unread.get("video"):
+            raise fields.error("it has a video, and only pictures are read")
+        if not images and fields.unread and "images" not in self.columns:
+            for name, value in fields.unread.items():  # to go on would be to train on a question without its picture
+                if (name in layout.suspects and not is_empty(value) and value != []) or _holds_bytes(value):
+                    raise fields.error(
+                        f"{name!r} seems to hold a picture; add ,images={name} to the source, or ,images= for none"
+                    )
+        return images
+
+    def _unique(self, id: str, fields: Fields, strict: bool) -> str:
+        """Other trainers ignore ids, so their files may repeat one; it then gets its number in the file."""
+        if id in self._origins:
+            if strict:
+                raise fields.error(f"the id {id!r} is already used at {self._origins[id]}")
+            return self._unique(f"{id}#{len(self._origins)}", fields, strict)
+        self._origins[id] = fields.origin
+        return self.id_prefix + id
+
+
+def _golds(fields: Fields, layout: _Layout) -> tuple[str, ...]:
+    """The answer and its aliases; nothing if the row has no answer."""
+    name = layout.columns.get("answer")
+    value = fields.value(name) if name else None
+    if isinstance(value, dict) and "target" in value:  # verl's search recipes
+        value = value["target"]
+    if not name or value is None:
+        return ()
+    if not isinstance(value, list):
+        value = [value]
+    elif fold(name) == "answer" and layout.schema is OURS:  # it could mean any of these, or all of them
+        raise fields.error("'answer' must be text or a number, not a list; put other right answers in 'aliases'")
+    golds = [fields.as_text(name, gold).strip() for gold in value]
+    if layout.schema.boxed:
+        golds = [unboxed(gold) for gold in golds]
+    if "aliases" in layout.columns and any(golds):
+        golds += [alias.strip() for alias in fields.texts(layout.columns["aliases"])]
+    return tuple(dict.fromkeys(filter(None, golds)))
+
+
+def _choices(fields: Fields, column: str) -> tuple[str, ...] | None:
+    if SEVERAL not in column:
+        return fields.choices(column)
+    options = [fields.optional(name) or "" for name in column.split(SEVERAL)]
+    while options and not options[-1]:
+        options.pop()
+    if options and not (all(options) and 2 <= len(options) <= MAX_CHOICES):
+        raise fields.error(f"the columns {column} must hold 2 to {MAX_CHOICES} options, with no gap between them")
+    return tuple(options) or None
+
+
+def _holds_bytes(value: Any) -> bool:
+    if isinstance(value, list):
+        return bool(value) and _holds_bytes(value[0])
+    return isinstance(value.get("bytes") if isinstance(value, dict) else value, Stored)

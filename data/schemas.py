@@ -1,0 +1,89 @@
+"""Which column is the question, the answer and the picture: ours and the field's, told apart by their names."""
+
+import string
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from .fields import column_names
+
+# Each role, and the columns that fill it unless a schema or the user says otherwise: the first that the row has.
+ROLES = {
+    "id": ("id",),
+    "question": ("question",),
+    "answer": ("answer",),
+    "aliases": ("aliases", "answer_aliases"),
+    "images": ("images", "decoded_image", "image", "image_path", "image_paths", "image_file", "img", "img_path"),
+    "choices": ("choices", "options"),
+    "system": ("system",),
+    "reasoning": ("reasoning",),
+    "response": ("response",),
+    "mistake": ("mistake",),
+}
+SEVERAL = "|"  # between the columns of a role that takes one item from each
+
+
+@dataclass(frozen=True)
+class Schema:
+    name: str
+    marks: tuple[str, ...]  # a row that has all these columns is of this schema
+    columns: Mapping[str, str] = field(default_factory=dict)
+    folders: tuple[str, ...] = ("",)  # where pictures are, from the file's folder
+    from_cwd: bool = False  # its own trainer reads paths from the working directory, so that is tried too
+    picture: str | None = None  # the name of a picture that lies beside the file and that no column names
+    boxed: bool = False  # its answers come in \boxed{}
+
+
+OURS = Schema("ours", ("question",))
+CHARTQA_TRACES = Schema(
+    "ChartQA traces",
+    ("image", "question", "answer", "label"),
+    {"answer": "label", "response": "answer"},
+    folders=("", "png", "../train/png"),
+)
+_SCHEMAS = (
+    Schema(
+        "verl", ("prompt", "reward_model"), {"question": "prompt", "answer": "reward_model.ground_truth"}, from_cwd=True
+    ),
+    Schema("ShareGPT", ("conversations",), {"question": "conversations"}, from_cwd=True),
+    Schema("ViRL39K", ("qid", "question", "image"), {"id": "qid"}, boxed=True),
+    OURS,
+    Schema("chat", ("messages",), {"question": "messages"}, from_cwd=True),
+    # Its `system` is the annotator's operating system.
+    Schema("Geometry3K", ("annotat_text",), {"question": "annotat_text", "system": ""}, picture="img_diagram.png"),
+    Schema(
+        "Geometry3K in lmms-eval",
+        ("problem", "choices", "ground_truth"),
+        {"question": "problem", "answer": "ground_truth"},
+    ),
+    Schema("EasyR1", ("problem",), {"question": "problem"}, from_cwd=True),
+    Schema(
+        "ChartQA",
+        ("imgname", "query"),
+        {"question": "query", "answer": "label", "images": "imgname"},
+        folders=("png", ""),
+    ),
+    Schema("ChartQA on the hub", ("query", "label"), {"question": "query", "answer": "label"}),
+    Schema("prompt", ("prompt",), {"question": "prompt"}, from_cwd=True),
+)
+
+
+def recognise(columns: tuple[str, ...], answer_is_a_trace: bool) -> Schema:
+    names = column_names(columns)
+    schemas = (CHARTQA_TRACES, *_SCHEMAS) if answer_is_a_trace else _SCHEMAS
+    return next((schema for schema in schemas if all(mark in names for mark in schema.marks)), OURS)
+
+
+def assign(columns: tuple[str, ...], schema: Schema, given: Mapping[str, str]) -> dict[str, str]:
+    """role: column, for the roles that the row fills. The user's map wins, and an empty name in it leaves one out."""
+    names = column_names(columns)
+    chosen = {**schema.columns, **given}
+    taken = {column.lower() for column in chosen.values()}
+    usual = {
+        role: next((names[name] for name in candidates if name in names and name not in taken), "")
+        for role, candidates in ROLES.items()
+    }
+    if not usual["choices"] and "a" in names and "b" in names:  # a column for each option, as VLMEvalKit has
+        letters = next((count for count, letter in enumerate(string.ascii_lowercase) if letter not in names), 26)
+        lettered = [names[letter] for letter in string.ascii_lowercase[:letters]]
+        usual["choices"] = SEVERAL.join(lettered) if all(map(str.isupper, lettered)) else ""
+    return {role: column for role, column in (usual | chosen).items() if column}
