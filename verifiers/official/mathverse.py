@@ -22,6 +22,8 @@ _COMPARE = (
     "A part of the answer, or a value that is only close, does not."
 )
 _COMPARE_FORM = "Write only 1 if they agree, or 0 if they do not."
+_WORD = re.compile(r"(?<![\\a-z])[a-z]{2,} ")
+_SECOND_NUMBER = re.compile(r"\d\D{0,12} or \D{0,12}\d")
 _VERDICTS = {"1": True, "yes": True, "0": False, "no": False}
 
 
@@ -75,13 +77,17 @@ def _grade(item: Item, text: str, gold: str) -> Verdict:
     if len(letters := several_letters(gold)) > 1 and re.search(r"[\s,]", gold.strip()):
         return decided(sorted(several_letters(answer)) == sorted(letters), answer[-MAX_VALUE:], "options")
     if (right := letter_index(bare_letter(gold) or "", len(LETTERS))) is not None:
-        index = None if several_letters(answer) and answer not in choices else chosen_option(text, choices or "ABCDEF")
+        index = (
+            None
+            if several_letters(answer) and answer not in choices
+            else chosen_option(text, choices or tuple("ABCDEF"))
+        )
         return NO_ANSWER if index is None else decided(index == right, LETTERS[index], "option")
     if choices and (verdict := verify(item.response, gold, choices)).correct:
         return verdict
     correct, kind = compare(answer, gold)
     # Prose round a plain number is read for that number. Any other answer has to be stated.
-    is_prose = len(re.findall(r"(?<![\\a-z])[a-z]{2,} ", clean(answer))) > 1
+    is_prose = len(_WORD.findall(clean(answer))) > 1 and not _SECOND_NUMBER.search(answer)
     if not correct and kind == "number" and is_prose and (number := final_number(text, item.question)) is not None:
         return decided(number == quantity_value(gold), f"{number:g}", kind)
     return decided(correct, answer[-MAX_VALUE:], kind)

@@ -25,6 +25,8 @@ _REFUSAL = re.compile(
     r"|(?:not|n't)(?: have| provide)? (?:enough|sufficient)|(?:need|provide)(?: me with)? (?:more|additional)"
     r"|(?:can ?not|can't)(?: be)?(?: \w+ly)? "
     r"(?:determine|answer|provide|help|see|tell|calculate|solve|process)(?:e?d)?"
+    r"|(?:not|n't) (?:provide|specify|give|include) (?:\w+ )?(?:information|details)"
+    r"|(?:none of|not (?:available |listed )?(?:in|among)) the (?:\w+ )?(?:options|choices)|not an option"
     r"|please provide)\b|n't have enough|无法",
     re.IGNORECASE,
 )
@@ -35,6 +37,8 @@ _YEAR = re.compile(r"[12]\d{3}")
 
 _OPENING_LETTER = re.compile(r"[\s*\"'$]*+(?i:(?:option|choice) )?(?:\(([A-Za-z])\)|([A-Z])(?![\w'°]| [a-z]|-\w| ?=))")
 _MARKED_LETTER = re.compile(r"(?<![A-Za-z])\(([A-Z])\)|(?:\b(?i:option|choice|letter) |选项 ?)([A-Z])(?![A-Za-z])")
+_RUN_OF_LETTERS = re.compile(r"(?<!\w)[A-Z]\)?(?:,? (?:or|and) |, |/)\(?[A-Z](?![\w'])")
+_LONE_LETTER = re.compile(r"(?<= )[A-Z](?![\w'])")
 _CLOSING_LETTER = re.compile(r"(?:\b(?:is|be):?|:) \**([A-Z])\**(?:\.?$|[.:,] )")
 
 _DIGITS = r"(?:\d{1,3}(?:,\d{3})++(?!\d)|\d++)(?:\.\d++)?+|\.\d++"
@@ -120,7 +124,9 @@ def _places(text: str, ending_first: bool = False) -> Iterator[str]:
 
 def _opening_letter(text: str, choices: Sequence[str]) -> int | None:
     match = _OPENING_LETTER.match(text)
-    return letter_index((match[1] or match[2]).upper(), len(choices)) if match else None
+    if not match or _RUN_OF_LETTERS.match(text, match.start(match.lastindex or 0)):  # "A or B" chooses neither
+        return None
+    return letter_index((match[1] or match[2]).upper(), len(choices))
 
 
 def _marked_letters(text: str, choices: Sequence[str]) -> set[int]:
@@ -135,8 +141,12 @@ def _option_in(sentence: str, choices: Sequence[str]) -> int | None:
         return min(marked)
     if (index := _opening_letter(sentence, choices)) is not None:
         return index
-    if (closing := _CLOSING_LETTER.search(sentence)) and closing[1] in LETTERS[: len(choices)]:
-        return LETTERS.index(closing[1])
+    if not _RUN_OF_LETTERS.search(sentence):
+        if (closing := _CLOSING_LETTER.search(sentence)) and closing[1] in LETTERS[: len(choices)]:
+            return LETTERS.index(closing[1])
+        # Options that are only labels in the picture are spoken of as "shape C".
+        if len(lone := set(_LONE_LETTER.findall(sentence)) - {"I"}) == 1 and min(lone) in choices:
+            return choices.index(min(lone))
     return index if (index := sole_option(sentence, choices)) is not None else _mentioned(sentence, choices)
 
 
