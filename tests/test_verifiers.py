@@ -1,7 +1,6 @@
 """The strict reward: what it accepts and, above all, what it refuses."""
 
 import json
-import os
 import subprocess
 import sys
 from fractions import Fraction
@@ -145,6 +144,68 @@ def test_extraction(response: str, extracted: str | None) -> None:
     assert verify(response, "A", SHAPES).extracted == extracted
 
 
+KINDS = (HERE / "verifier_kinds.txt").read_text(encoding="utf-8").splitlines()
+
+
+@pytest.mark.parametrize("line", [line for line in KINDS if line and line[0] != "#"], ids=lambda line: line[:20])
+@pytest.mark.parametrize("form", ["<answer>%s</answer>", r"So it is $\boxed{%s}$."])
+def test_kinds(line: str, form: str) -> None:
+    gold, right, wrong = line.split(" :: ")
+    answers = [gold, *right.split(" ¦ ")]
+    assert [answer for answer in answers + wrong.split(" ¦ ") if verify(form % answer, gold).correct] == answers
+
+
+def test_a_value_is_found_however_it_is_announced() -> None:
+    right = [
+        "Final answer: $46$.", "**Final Answer**\n\n46", "### Final Answer\n46", "So.\n#### 46", "答案：46。",
+        "Adding gives 120-74.\n\n**46**", "The answer to the question is 46.", "The answer would be 46", "46<|im_end|>",
+        "Final Answer: 46 (120 - 74)", "The answer is 46, which is the gap.", "The answer is:\n$$46$$", r"\fbox{46}",
+        "The answer is 46. This answer is consistent with the chart.", "The total is 46.", "There are 46 apples.",
+        r"$\boxed{46}$ or $\boxed{46}$", r"\boxed{23}. Wait, no: \boxed{46}", r"\boxed{46}" + " Checked." * 50_000,
+    ]  # fmt: skip
+    wrong = [
+        r"\boxed{3} or \boxed{46}", r"\boxed{46} or \boxed{3}", r"\boxed{3}, \boxed{46}", r"\boxed{4}\boxed{6}",
+        r"\boxed{46} (or 47)", r"\boxed{46}, no wait \boxed{3}", r"\boxed{46", "The answer is not 46",
+        "The answer is 46. It could also be 47.", "Answer: 45 or Answer: 46", "The answer is 46, but it may be 47",
+        "The total is not 46.", "Maybe the total is 46.", "The total is 45 or 46.", "The wrong answer is 46",
+        "If the answer is 46, then it fails.", "I do not think the answer is 46.", "<answer>45\n46</answer>",
+    ]  # fmt: skip
+    assert [reply for reply in right + wrong if verify(reply, 46).correct] == right
+
+
+def test_an_option_is_found_however_it_is_announced() -> None:
+    right = [
+        "The answer is (C).", "Answer: C) pentagon", "**C.** pentagon", "Option C is correct.", "I choose C.",
+        "C is the correct answer.", "C. It has five sides.", "C\n\nIt has five sides.", "The answer is C (five sides).",
+        "The answer is a pentagon.", "The answer is C, not A.", "Answer: C. A triangle has three sides.",
+        r"\boxed{\textbf{(C)}\ \text{pentagon}}", "The answer is C. I am sure.", "Answer: C\n\nA is wrong",
+    ]  # fmt: skip
+    wrong = [
+        "Answer: C, D", "Answer: (C) (D)", "Answer: Cannot tell", "A B C D", "C is wrong", "Answer: C\nor D",
+        "Answer: C. D.", "Answer: C. D is also right.", "C. pentagon\nD. hexagon", "Answer:\nC. pentagon\nD. hexagon",
+        "Answer: C (or D)", "C. It is the hexagon", "C. maybe something else", "C or D is correct", "(C) 6",
+    ]  # fmt: skip
+    assert [reply for reply in right + wrong if verify(reply, "C", SHAPES).correct] == right
+
+
+@pytest.mark.parametrize("gold", ["B, D", "BD", "B\nD", "square and hexagon"])
+def test_several_options_must_all_be_named(gold: str) -> None:
+    right = ["B, D", "D and B", "DB", "(B), (D)", "hexagon, square", "B. square, D. hexagon"]
+    wrong = ["B", "B, C", "B, C, D", "B or D", "square or hexagon"]
+    assert [answer for answer in right + wrong if accepts(answer, gold, SHAPES)] == right
+
+
+def test_any_alias_may_match() -> None:
+    assert [verify(reply, ["NYC", "New York"]).correct for reply in ("new york", "NYC", "York")] == [True, True, False]
+
+
+@pytest.mark.parametrize("piece", ["{", "(", "9", "9^", "\\boxed{", "Answer: ", "<think></think>\\boxed{", "<answer>"])
+@pytest.mark.parametrize("size", [900, 1_000_000])
+def test_a_flood_is_just_wrong(piece: str, size: int) -> None:
+    flood = piece * (size // len(piece))
+    assert not any(verify(reply, "46").correct for reply in (flood, f"\\boxed{{{flood}}}", f"Answer: {flood}"))
+
+
 def test_verdict_says_why() -> None:
     assert verify("**Answer: 4**", "4").reason == "same number"
     assert verify("cat", "dog") == Verdict(False, "cat", "different text")
@@ -160,9 +221,8 @@ def test_faults_of_other_verifiers(case: dict[str, Any]) -> None:
     assert verify(case["response"], case["gold"], case["choices"]).correct == case["correct"]
 
 
-@pytest.mark.skipif("CARE_TEST_DATA" not in os.environ, reason="set CARE_TEST_DATA to the folder of real data")
-def test_real_golds_verify_against_themselves() -> None:
-    samples = Path(os.environ["CARE_TEST_DATA"]) / "samples"
+def test_real_golds_verify_against_themselves(real_data: Path) -> None:
+    samples = real_data / "samples"
     charts = [row["label"] for path in samples.glob("chartqa/*/*.json") for row in json.loads(path.read_bytes())]
     figures = [json.loads(path.read_bytes()) for path in samples.glob("geometry3k/*/*/data.json")]
     assert charts and figures
@@ -172,6 +232,13 @@ def test_real_golds_verify_against_themselves() -> None:
         gold = choices["ABCD".index(letter)]
         assert accepts(gold, gold) and accepts(letter, gold, choices)
         assert all(accepts(other, gold) == (other == gold) for other in choices)
+
+
+def test_graded_golds_verify_against_themselves(real_data: Path) -> None:
+    rows = [json.loads(line) for path in real_data.glob("graded/*.jsonl") for line in path.read_bytes().splitlines()]
+    golds = {(row["answer"], tuple(row["choices"] or ())) for row in rows if row["answer"]}
+    golds |= {(row["answer"], ()) for row in json.loads((real_data / "samples/mathverse/testmini.json").read_bytes())}
+    assert [gold for gold, choices in golds if not verify(f"\\boxed{{{gold}}}", gold, choices).correct] == []
 
 
 PIECES = [*"0123456789 .,/-{}()$%^*e\\\nAB²", "\\frac", "\\boxed{", "\\text{", "<answer>", "</answer>", "Answer:", "cm"]
@@ -207,6 +274,17 @@ def test_numbers_match_only_when_equal(data: st.DataObject, thousandths: int) ->
     gold = Fraction(thousandths, 1000)
     for answer in (gold, -gold, gold * 10, gold * 100, gold + Fraction(1, 1000)):
         assert accepts(data.draw(spellings(answer)), data.draw(spellings(gold))) == (answer == gold)
+
+
+@quick
+@given(st.lists(st.integers(-50, 50).filter(bool), min_size=4, max_size=4), st.integers(2, 9))
+def test_algebra_matches_only_when_equal(numbers: list[int], k: int) -> None:
+    a, b, c, slip = numbers
+    for error in (0, slip):
+        assert accepts(f"x^2 {a + b:+}x {a * b + error:+}", f"(x {a:+})(x {b:+})") == (not error)
+        assert accepts(f"{-k * a}x = {k * b}y {k * c + error:+}", f"{a}x {b:+}y {c:+} = 0") == (not error)
+        assert accepts(rf"\sqrt{{{k * a * a + error}}}", rf"{abs(a)} \sqrt {{ {k} }}") == (not error)
+        assert accepts(rf"\{{{b}, {a + error}\}}", f"{a} and {b}") == (not error)
 
 
 def test_import_loads_no_model_library() -> None:

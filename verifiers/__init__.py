@@ -4,8 +4,8 @@ verdict    the strict reward, built from the rest
 reply      where the reasoning and the marked answer lie
 extract    which words of a reply are its answer
 choices    which options an answer names
-compare    whether two answers say the same: `text` takes the markup off, and `structure` reads the `values`
-number     one quantity: `units`, and a `formula`, which `syntax` parses and `arithmetic` evaluates
+compare    whether two answers say the same: `text` and `latex` take the markup off, `structure` reads `values`
+number     one quantity: `words`, `units`, and a `formula`, which `syntax` parses and `arithmetic` evaluates
 """
 
 from .reply import THINK_OPEN, Reply, Span, Style, close_reply, parse_reply

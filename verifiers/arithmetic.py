@@ -120,6 +120,13 @@ def _arcsin(a: Real) -> Decimal:
     return 2 * _arctan(x / (1 + inexact(add(Fraction(1), -x * x)).sqrt()))
 
 
+def _floor(a: Real) -> Fraction:
+    """An inexact value that equals a whole number is that number, whichever side of it rounding left it."""
+    if isinstance(a, Decimal) and equal(_argument(a), a.to_integral_value()):
+        return Fraction(round(a))
+    return Fraction(math.floor(a))
+
+
 def _count(a: Real) -> int:
     if not (isinstance(a, Fraction) and a.denominator == 1 and 0 <= a <= 1000):
         raise ArithmeticError("not a small whole number")
@@ -135,6 +142,8 @@ OPERATIONS: dict[str, Callable[..., Real]] = {
     "abs": abs,
     "!": lambda a: Fraction(math.factorial(_count(a))),
     "binom": lambda n, k: Fraction(math.comb(_count(n), _count(k))),
+    "floor": _floor,
+    "ceil": lambda a: -_floor(-a),
     "ln": _ln,
     "sin": _sin,
     "cos": _cos,

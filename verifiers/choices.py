@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 
 from .compare import compare
-from .text import MAX_CHARS, clean, fold
+from .text import DOUBT, MAX_CHARS, clean, fold
 
 _LABEL = r"(?i:(?:option|choice):? )?[(\[]? ?(?P<letter>[A-Za-z])(?: ?[)\]])?"
 _BARE_LABEL = re.compile(_LABEL)
@@ -40,9 +40,28 @@ def leading_letter(answer: str) -> str | None:
     return letter if set(_OTHER_LABEL.findall(match[3])) <= {letter} else None
 
 
+def explained_option(answer: str, choices: Sequence[str]) -> set[int]:
+    """The option of "C. It has five sides": a marked letter, then words that lean to no other option."""
+    match = _MARKED_LABEL.fullmatch(clean(answer)) if len(answer) <= MAX_CHARS else None
+    if not match or not (letter := leading_letter(answer)) or _index(letter) >= len(choices):
+        return set()
+    options, text = _without_labels(choices), match[3]
+    words = _words(text)
+    is_prose = sum(len(word) > 1 for word in words) >= 2 and not any(map(str.isdigit, text))
+    if not is_prose or DOUBT.search(text) or _fitting(text, options):
+        return set()
+    shares = [len(words & other) / len(words | other) for other in map(_words, options)]
+    own = shares.pop(_index(letter))
+    return set() if any(share and share >= own for share in shares) else {_index(letter)}
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text[:MAX_CHARS].casefold()))
+
+
 def several_letters(answer: str) -> list[str]:
     """The capitals of "B, D", "(B) and (D)" or "BD", in order; none unless that is the whole answer."""
-    text = clean(answer)
+    text = re.sub(r"(['\"])([A-Z])\1", r"\2", clean(answer)[:MAX_CHARS])
     if re.fullmatch(r"[a-z](?:(?:, ?| and )[a-z])+", text):
         text = text.upper().replace(" AND ", ",")
     match = _LETTERS.fullmatch(text)

@@ -11,8 +11,9 @@ from .values import Text, same
 
 _read = lru_cache(maxsize=1024)(read)  # a gold and its options come again with every rollout
 
-_EXPLAINED_YES_NO = re.compile(r"(yes|no)(?:[,.!:;]| -) (?=[a-z])(.+)", re.IGNORECASE)
-_WAVERING = re.compile(r"\b(?:yes|no|or|but|maybe|perhaps|possibly|probably|sure|know|tell|depends)\b", re.IGNORECASE)
+_MIXED_NUMBER = re.compile(r"\A(-?\d+) and (\d+/\d+)")
+_EXPLAINED_YES_NO = re.compile(r"(yes|no|true|false)(?:[,.!:;]| -) (?=[a-z])(.+)", re.IGNORECASE)
+_WAVERING = re.compile(r"\b(?:yes|no|true|false|or|but|maybe|perhaps|possibly|probably|sure|know|tell|depends)\b", re.I)
 
 
 def compare(answer: str, gold: str) -> tuple[bool, str]:
@@ -24,6 +25,10 @@ def compare(answer: str, gold: str) -> tuple[bool, str]:
         expected = _read(gold)
         if expected in (Text("yes"), Text("no")) and (explained := _EXPLAINED_YES_NO.fullmatch(answer)):
             answer = answer if _WAVERING.search(explained[2]) else explained[1]
+        elif expected.kind == "number":  # where several values are expected, "3 and 3/4" is two of them
+            answer = _MIXED_NUMBER.sub(r"\1 \2", answer)
+        elif expected.kind == "ratio":
+            answer = answer.replace(" to ", ":")
         equal = same(_read(answer), expected)
     if not equal and expected.kind != "number" and not _case_matters(gold, expected.kind):
         equal = bool(key := fold(gold)) and fold(answer) == key  # "N/A" reads as a formula, and is still "n/a"

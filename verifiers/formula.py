@@ -108,5 +108,5 @@ def _coordinate(name: str, point: int) -> Decimal:
     """A variable's value. Sizes, order and signs vary, so that |x|, |x - y| and |xy| differ from what is inside."""
     share = Decimal(crc32(name.encode()) ** 3 % 1_000_000_007) / 1_000_000_007
     code = sum(name.encode())
-    scale = [Decimal("0.4"), 40, -3, 2 if code & 1 else -2, 7 if code & 2 else -7][point]
+    scale = Decimal(["0.4", "40", "-3", "2" if code & 1 else "-2", "7" if code & 2 else "-7"][point])
     return scale * (2 - share if point % 2 else 1 + share * share)

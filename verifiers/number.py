@@ -5,13 +5,23 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from .formula import Formula, read_formula
-from .units import NUMBER_WORDS, PERCENT, SCALES, counted_noun, unit_name
+from .units import PERCENT, counted_noun, unit_name
+from .words import SCALES, spelled_number
 
-_CURRENCY = re.compile(r"([+-]?) ?(?:US)?([$€£¥₹]) ?(.+)")
+_CURRENCY = re.compile(r"([+-]?) ?(?:US)?([$€£¥₹]|USD|EUR|GBP) ?(.+)")
+_SPELLINGS = [
+    (re.compile(pattern, re.IGNORECASE), replacement)
+    for pattern, replacement in [
+        (r"^(?:negative|minus) ", "-"),
+        (r"^(\d+)(?:st|nd|rd|th)$|^(?:in )?(?:(?:the )?year )?([12]\d{3})$", r"\1\2"),
+        (r"^(\d+) ?° ?([0-5]?\d) ?'$", r"\1 \2/60°"),  # degrees and minutes
+        (r"(?<=\d) \(([a-z]{2,}(?:\^\{?\d\}?)?)\)$", r" \1"),  # a unit in brackets
+    ]
+]
 _SCALED = re.compile(rf"(.+?) ?({'|'.join(SCALES)})", re.IGNORECASE)
 _UNIT_START = re.compile(r"(?<![a-zA-Z\\])(?:\* ?(?=°))?(?:[^\W\d_]|[%°$€£¥₹¢]|\\[a-zA-Z]|\{(?=[a-z]{3}))")
 _MAX_UNIT_CHARS = 40
-_ALGEBRAIC = re.compile(r"[a-fh-ln-z](?![a-zA-Z/])")  # set against the digits, these are no unit: the 1990s, 2h
+_ALGEBRAIC = re.compile(r"[a-fh-ln-zK](?![a-zA-Z/])")  # set against the digits, these are no unit: the 1990s, 2h, 5K
 
 
 class Quantity(NamedTuple):
@@ -36,6 +46,8 @@ class Quantity(NamedTuple):
 
 def read_quantities(text: str) -> list[Quantity]:
     """Each way to read cleaned text as a quantity: "2m" is two metres, or twice m."""
+    for pattern, replacement in _SPELLINGS:
+        text = pattern.sub(replacement, text)
     currency = None
     if match := _CURRENCY.fullmatch(text):
         text, currency = match[1] + match[3], unit_name(match[2])
@@ -65,4 +77,6 @@ def _amount(text: str) -> Formula | None:
 
 
 def _unscaled(text: str) -> Formula | None:
-    return Formula(Fraction(NUMBER_WORDS[text.lower()])) if text.lower() in NUMBER_WORDS else read_formula(text)
+    if (value := spelled_number(text.removeprefix("-"))) is None:
+        return read_formula(text)
+    return Formula(-value if text.startswith("-") else value)

@@ -24,6 +24,7 @@ _HEDGE = re.compile(r"\b(?:or|not|but|maybe|perhaps|possibly)\b", re.IGNORECASE)
 
 # Boxes are sought only this near the last `\boxed`, so that a flood of braces costs no more than a short reply.
 _BOX_REACH = 6000
+_MAX_THINK_SPANS = 10  # after so many, the rest of a reply counts as reasoning
 _MAX_GAP = 120  # between two answers that are offered together
 _MARKUP = r"(?:[\s$*]|\\[()\[\],; ]|\\q?quad|\\text\{|\})"
 _LISTING = re.compile(rf"(?:{_MARKUP}|[,;/&]|\band\b)*+(?:\w{{1,3}} ?= ?)?{_MARKUP}*+")
@@ -64,12 +65,14 @@ def outside_think(text: str) -> Iterator[Span]:
     first = _THINK_TAG.search(text)
     # A reply that closes a span before opening one began inside it: some chat templates supply the `<think>`.
     start = first.end() if first and first[0] == THINK_CLOSE else 0
-    while (opened := text.find(THINK_OPEN, start)) >= 0:
+    for _ in range(_MAX_THINK_SPANS + 1):
+        if (opened := text.find(THINK_OPEN, start)) < 0:
+            yield start, len(text)
+            return
         yield start, opened
         if (closed := text.find(THINK_CLOSE, opened)) < 0:
             return
         start = closed + len(THINK_CLOSE)
-    yield start, len(text)
 
 
 def find_answer(text: str) -> Span | None:

@@ -6,15 +6,15 @@ A part that is none of these is text, so reading never fails.
 import re
 from fractions import Fraction
 
-from .arithmetic import inexact
 from .formula import read_formula
-from .number import read_quantities
-from .text import fold
+from .number import Quantity, read_quantities
+from .text import DOUBT, fold
 from .values import Bag, Clock, Named, Ratio, Relation, Row, Scalar, Text, Value, same
+from .words import spelled_number
 
 MAX_DEPTH = 4  # of brackets round lists
 MAX_ITEMS = 40  # separators, of any kind
-MAX_COSTLY = 30  # powers, roots and functions
+MAX_COSTLY = 20  # powers, roots and functions
 
 _COSTLY = re.compile(r"\^|\*\*|sqrt|sin|cos|tan|cot|sec|csc|l[ng]|log|exp|binom|!")
 _SEPARATOR = re.compile(r"[,;:=<>&]| and | or |\\(?:cup|pm|mp|le|ge|approx)")
@@ -33,8 +33,10 @@ _NAME = re.compile(
     r"(?:m? ?\\angle ?\w{1,3}|\\overline ?\{ ?[A-Z]{2} ?\}|[A-Z]{2,4}|[A-Za-z]{3,}(?: [A-Za-z]+){0,4}"
     r"|(?:[A-Za-z]|\\(?!pi|infty)[A-Za-z]+)(?: ?_ ?(?:\w+|\{[^{}]+\}))?'?(?: ?\( ?-?\w+ ?\))?)"
 )
-_DOUBT = re.compile(r"\b(?:or|not|maybe|perhaps|possibly|if|unless)\b", re.IGNORECASE)
-_CLOCK = re.compile(r"(\d\d?):([0-5]\d)(?::([0-5]\d))? ?(?:([ap])\.? ?m)?|(\d\d?) ?([ap])\.?m", re.IGNORECASE)
+_CLOCK = re.compile(r"(\d\d?):([0-5]\d)(?::([0-5]\d))? ?(?:([ap])\.? ?m)?|(\d\d?) ?(?:([ap])\.?m|o'clock)", re.I)
+_RESTATED = re.compile(r"([^()]+) \((?:or |i\.e\.,? )?([^()]+)\)")
+_LABELLED = re.compile(r"([A-Za-z]{3,}(?: [A-Za-z]+){0,4}): (.+)")
+_POINT = re.compile(r"(?:([A-Z]) ?|\([a-z](?:, ?[a-z])+\) ?= ?)(\(.+,.+\))")
 _RANGE_OR_DATE = re.compile(r"[\d.,]+%?(?: ?- ?[\d.,]+%?)+(?: [a-zA-Z ]{2,})?|\d+/\d+/\d+|(?:19|20)\d\d/\d\d(?:\d\d)?")
 _INFINITY = re.compile(r"([+-]?) ?(?:\\infty|inf|infinity|oo)", re.IGNORECASE)
 _PLUS_MINUS = re.compile(r"\\pm(?![a-z])|\+/-")
@@ -44,6 +46,10 @@ _BELOW, _ABOVE = Text(r"-\infty"), Text(r"\infty")
 def read(text: str) -> Value:
     if len(_COSTLY.findall(text)) > MAX_COSTLY or len(_SEPARATOR.findall(text)) > MAX_ITEMS:
         return Text(fold(text))
+    if (label := _LABELLED.fullmatch(text)) and _name(label[1]) and (value := _several(label[2], 0)).kind == "number":
+        return Named(label[1].replace(" ", ""), value)  # Area: 9
+    if (point := _POINT.fullmatch(text)) and isinstance(value := _several(point[2], 0), Row):
+        return Named(point[1], value) if point[1] else value  # P(1, 2) and (x, y) = (1, 2)
     return _several(text, 0)
 
 
@@ -60,22 +66,26 @@ def _split(text: str, pattern: re.Pattern[str]) -> tuple[list[str], list[str]]:
 
 
 def _several(text: str, depth: int) -> Value:
+    if spelled_number(text) is not None:  # one hundred and five
+        return _term(text, depth)
     parts, separators = _split(text, _LIST)
     items = [_one(sign, depth) for part in parts for sign in _both_signs(part)]
     if len(items) == 1:
         return items[0]
     if any(separator.endswith("or") for separator in separators):
-        if any(isinstance(item, Text) for item in items):  # "oak or maple" is not "oak and maple"
+        # "oak or maple" is not "oak and maple", nor "B or D" "B and D", though two roots may be put either way.
+        if any(isinstance(item, Text) for item in items) or any(map(str.isalpha, parts)):
             return Text(fold(text))
         if all(same(item, items[0]) for item in items[1:]):  # 1/2 or 0.5
             return items[0]
         if spans := _spans_of_one_variable(items):
             return Named(spans[0], Bag(r"\cup", [*spans[1]]))
-    elif separators == ["and"] and (spans := _spans_of_one_variable(items)):
+        return Bag(",", items)
+    if separators == ["and"] and (spans := _spans_of_one_variable(items)):
         low, high = sorted(spans[1], key=lambda span: span.items[0] == _BELOW)
         if low.items[1] == _ABOVE and high.items[0] == _BELOW:
             return Named(spans[0], Row(low.brackets[0] + high.brackets[1], [low.items[0], high.items[1]]))
-    return Bag(",", items)
+    return Bag(",", items, listed=not depth and len(items) == len(parts))
 
 
 def _both_signs(text: str) -> list[str]:
@@ -101,7 +111,7 @@ def _one(text: str, depth: int) -> Value:
 
 
 def _name(text: str) -> str | None:
-    if not _NAME.fullmatch(text) or _DOUBT.search(text):
+    if not _NAME.fullmatch(text) or DOUBT.search(text):
         return None
     return re.sub(r"^m ?(?=\\angle)|\\overline|[ {}]", "", text)
 
@@ -109,26 +119,34 @@ def _name(text: str) -> str | None:
 def _equation(sides: list[str], operators: list[str], depth: int) -> Value | None:
     if len(sides) == 2 and _name(sides[1]) and not re.search("[A-Za-z]", sides[0].replace("\\frac", "")):
         sides = sides[::-1]  # 5 = x
-    name, relation = _name(sides[0]), _relation(sides, "=")
-    first, *rest = values = [_term(side, depth) for side in (sides[1:] if name or not sides[0] else sides)]
+    name = _name(sides[0])
+    relation = None if name and "(" in name else _relation(sides, "=")  # f(x) is no product
+    first, *rest = values = [_step(side, depth) for side in (sides[1:] if name or not sides[0] else sides)]
     if not rest:
         if not name:
             return first
         if isinstance(first, Scalar) and name in first.formula.variables:
             return relation
-        # x = 5 is no relation here, or the unsolved 2x = 10 would equal it.
-        return Named(name, first, relation if first.kind == "formula" else None)
+        if len(sides) == 2 and _RANGE_OR_DATE.fullmatch(sides[1]):  # age = 18-34
+            return Named(name, _term(sides[1], depth))
+        return Named(name, first, relation)
     scalars = [value for value in values if isinstance(value, Scalar) and value.kind == "number"]
     if len(scalars) < len(values):
         return relation
     # Working shown, as in 2 + 3 = 5 or √2 ≈ 1.41: every step has to hold, and then any of them is the answer.
-    last = scalars[-1]
-    steps = [same(last, step) for step in scalars[:-1]]
-    if not all(steps) and not (operators[-1] == r"\approx" and all(_rounds_to(s, sides[-1], last) for s in scalars)):
+    *steps, last = scalars
+    rounded = operators[-1] == r"\approx" and _rounds_to(steps[0], sides[-1], last)
+    if not all(same(step, steps[0]) for step in steps[1:]) or not (rounded or same(last, steps[0])):
         return None
     unit = last.readings[0].unit
     value = Scalar([step.readings[0]._replace(unit=step.readings[0].unit or unit) for step in scalars[::-1]])
     return Named(name, value) if name else value
+
+
+def _step(text: str, depth: int) -> Value:
+    """One side of an equation, where 120 - 74 is a difference and no range."""
+    formula = read_formula(text) if _RANGE_OR_DATE.fullmatch(text) else None
+    return Scalar([Quantity(formula)]) if formula else _term(text, depth)
 
 
 def _rounds_to(exact: Scalar, written: str, rounded: Scalar) -> bool:
@@ -137,7 +155,8 @@ def _rounds_to(exact: Scalar, written: str, rounded: Scalar) -> bool:
     error = exact.formula.apply("+", ("-", rounded.formula.tree)).constant
     if not places or error is None or (error and isinstance(exact.formula.tree, Fraction)):
         return False
-    return abs(error) <= inexact(Fraction(1, 2 * 10 ** len(places[1] or "")))
+    half = Fraction(1, 2 * 10 ** len(places[1] or ""))
+    return -half <= error <= half
 
 
 def _relation(sides: list[str], operator: str) -> Relation | None:
@@ -160,12 +179,13 @@ def _inequality(sides: list[str], operators: list[str], depth: int) -> Value | N
     if not bounds or (len(sides) == 2 and bounds[0].kind != "number" and bounds[0] not in (_BELOW, _ABOVE)):
         return _relation(sides, operators[0])
     position, name = names[0]
+    relation = _relation(sides, operators[0])
     if operators == ["≠"]:
         return Named(name, Bag(r"\cup", [Row("()", [_BELOW, *bounds]), Row("()", [*bounds, _ABOVE])]))
     if len(sides) == 2:
         bounds = [*bounds, _ABOVE] if position else [_BELOW, *bounds]
         operators = [*operators, "<"] if position else ["<", *operators]
-    return Named(name, Row("(["[operators[0] == "≤"] + ")]"[operators[1] == "≤"], bounds))
+    return Named(name, Row("(["[operators[0] == "≤"] + ")]"[operators[1] == "≤"], bounds), relation)
 
 
 def _term(text: str, depth: int) -> Value:
@@ -181,10 +201,14 @@ def _term(text: str, depth: int) -> Value:
         return Clock(int(clock[1] or clock[5]), (int(clock[2] or 0), int(clock[3] or 0)), half)
     if infinity := _INFINITY.fullmatch(text):
         return _BELOW if infinity[1] == "-" else _ABOVE
-    if text == r"\emptyset":
+    if text.lower() in (r"\emptyset", "empty set", "the empty set"):
         return Bag(",", [])
     if text in (r"\mathbb{R}", "ℝ"):
         return Row("()", [_BELOW, _ABOVE])
+    if restated := _RESTATED.fullmatch(text):  # 1/2 (0.5)
+        value = _term(restated[1], depth)
+        if value.kind == "number" and same(value, _step(restated[2], depth)):
+            return value
     parts, colons = _split(text, _COLON)
     if colons and len(terms := [term for part in parts if (term := read_formula(part))]) == len(parts):
         return Ratio(terms)

@@ -22,6 +22,7 @@ GREEK = {"alpha", "beta", "gamma", "delta", "epsilon", "theta", "lambda", "mu", 
 _KEYWORDS = FUNCTIONS | GREEK | {"pi", "sqrt"}  # these may come without a backslash
 _SYNONYMS = {"cdot": "*", "times": "*", "div": "/", "**": "^", "lvert": "|", "rvert": "|", "vert": "|"}
 _CLOSERS = {"(": ")", "{": "}", "[": "]"}
+_ROUNDERS = {"lfloor": "rfloor", "lceil": "rceil"}
 _CONSTANTS = {"pi": PI, "e": E}
 
 _TOKEN = re.compile(
@@ -125,7 +126,7 @@ class _Parser:
     def factor_follows(self) -> bool:
         """A number is never an unmarked factor: R2 and "1 2" are not products."""
         token = self.peek()
-        opens = token in _CLOSERS or (token == "|" and not self.in_bars)
+        opens = token in _CLOSERS or token in _ROUNDERS or (token == "|" and not self.in_bars)
         return opens or token in _KEYWORDS or token in ("frac", "binom") or _is_name(token)
 
     def power(self) -> Tree:
@@ -176,6 +177,8 @@ class _Parser:
             return _number(token)
         if token in _CLOSERS:
             return self.closed_by(_CLOSERS[token])
+        if token in _ROUNDERS:
+            return (token[1:], self.closed_by(_ROUNDERS[token]))
         if token == "|" and not self.in_bars:
             self.in_bars = True
             tree = ("abs", self.closed_by("|"))

@@ -4,36 +4,64 @@ Unicode's own normal forms go too far: NFKC turns 2² into 22.
 """
 
 import re
+import unicodedata
+from functools import lru_cache
 
 from .latex import unwrap
 
 MAX_CHARS = 1000  # longer text is compared as it stands, which bounds the work of everything that parses an answer
+DOUBT = re.compile(r"(?i)\b(?:or|not|no|maybe|perhaps|possibly|if|unless|wrong|incorrect|guess|neither)\b|n['’]t\b")
 
 _WRAPPERS = {"boxed", "text", "textbf", "textit", "textrm", "mathbf", "mathit", "mathrm", "mbox"}
-_WRAPPERS |= {"fbox", "textnormal", "boldsymbol", "operatorname", "underline"}
+_WRAPPERS |= {
+    "fbox",
+    "textnormal",
+    "boldsymbol",
+    "operatorname",
+    "underline",
+    "bm",
+    "texttt",
+    "textsf",
+    "mathsf",
+    "emph",
+}
 _SYMBOLS = """×times ·cdot ⋅cdot ÷div √sqrt ±pm ∓mp ∞infty ∪cup ∈in ∅emptyset ≤le ≥ge ⩽le ⩾ge ≠ne ≈approx ∠angle
-    △triangle ≅cong ∥parallel ⊥perp πpi αalpha βbeta γgamma δdelta θtheta λlambda μmu µmu σsigma φphi ωomega ΩOmega"""
+    △triangle ≅cong ∥parallel ⊥perp πpi αalpha βbeta γgamma δdelta θtheta λlambda μmu µmu σsigma φphi ωomega ΩOmega
+    ΔDelta ρrho τtau ⌊lfloor ⌋rfloor ⌈lceil ⌉rceil"""
 _CHARACTERS = str.maketrans(
-    {"−": "-", "–": "-", "‘": "'", "’": "'", "“": '"', "”": '"', "％": "%", "。": ".", "º": "°", "℃": "°C", "℉": "°F"}
-    | {"，": ",", "：": ":", "（": "(", "）": ")", "＝": "=", "∶": ":", "⁄": "/", "˚": "°", "\u200b": ""}
-    | {"½": " 1/2", "⅓": " 1/3", "⅔": " 2/3", "¼": " 1/4", "¾": " 3/4", "⅛": " 1/8", "∛": r"\sqrt[3]", "∜": r"\sqrt[4]"}
+    {chr(0xFEE0 + code): chr(code) for code in range(ord("!"), ord("~") + 1)}  # full-width forms
+    | {"−": "-", "–": "-", "‘": "'", "’": "'", "“": '"', "”": '"', "。": ".", "º": "°", "℃": "°C", "℉": "°F"}
+    | {"∶": ":", "⁄": "/", "∕": "/", "˚": "°", "′": "'", "″": "''", "、": ",", "⟨": "(", "⟩": ")", "\u200b": ""}
+    | {"∛": r"\sqrt[3]", "∜": r"\sqrt[4]", "‐": "-", "‑": "-", "∗": "*"}
+    | {part: " " + unicodedata.normalize("NFKC", part).replace("⁄", "/") for part in "½⅓⅔¼¾⅕⅖⅗⅘⅙⅚⅐⅛⅜⅝⅞⅑⅒"}
     | {symbol[0]: f"\\{symbol[1:]} " for symbol in _SYMBOLS.split()}
 )
-_SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
-_SUPERSCRIPT = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+")
+_SMALL_DIGITS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺₀₁₂₃₄₅₆₇₈₉", "0123456789-+0123456789")
+_SMALL_PRINT = [  # a fraction, a power, a subscript
+    (re.compile("[⁰¹²³⁴-⁹]++[⁄/][₀-₉]+"), " {}"),
+    (re.compile("[⁰¹²³⁴-⁹⁻⁺]+"), "^{{{}}}"),
+    (re.compile("[₀-₉]+"), "_{{{}}}"),
+]
+_MATRIX = re.compile(r"\\begin\{[pb]?matrix\}(.+?)\\end\{[pb]?matrix\}")
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
         (r"(?<!\w)\*\*([^*]+)\*\*(?!\w)", r"\1"),  # bold, but not the power in 2**3
+        (r"\\(?:text)?color ?\{\w+\}|</?(?:b|i|u|em|strong)>", " "),
+        (r"\{ ?\\(?:rm|bf|it)(?![a-z])([^{}]*)\}", r" \1 "),
         (r"(?<!\\)\$\$?((?:\\.|[^$\\])+)\$\$?|\\[(\[](.+?)\\[)\]]", r" \1\2 "),  # math delimiters, in pairs
         (r"(?<!\\)\\[()\[\]]", " "),  # and those whose partner was cut off
         (r"\{,\}|,\\!|(?<=\d)\\,(?=\d{3}\b)", ","),  # LaTeX's thousands separators
         (r"\\(?:left|right|[bB]igg?[lr]?|displaystyle|q?quad)(?![a-zA-Z])|\\[,;:! ]", " "),
-        (r"~(?= ?[a-zA-Z%\\])", " "),  # a tie before a unit; before a number it means "roughly"
-        (r"\\[cdt](frac|binom)", r"\\\1"),
+        (r"~(?= *[a-zA-Z%\\])|(?<=\d)~(?=\d+/)", " "),  # a tie; before a number it means "roughly"
+        (r"\\(?:[cdts]|nice)(frac|binom)", r"\\\1"),
+        (r"\{([^{}]+)\\over(?![a-z])([^{}]+)\}", r"\\frac{\1}{\2}"),
+        (r"\{:\}|\\colon", ":"),
+        (r"\\langle", "("),
+        (r"\\rangle", ")"),
         (r"\\(le|ge|ne)q(?:slant)?(?![a-zA-Z])", r"\\\1 "),
         (r"\\varnothing", r"\\emptyset"),
-        (r"\^ *(?:\\circ|\{ *\\circ *\})|\\degree", "°"),
+        (r"(?:\{ ?\})?\^ *(?:\\circ|\{ *(?:\\circ|o) *\})|\\(?:text)?degree", "°"),
         (r"\\([%$&#])", r"\1"),
         (r" +", " "),
     ]
@@ -41,17 +69,22 @@ _REWRITES = [
 _PLAIN = re.compile(r"[a-zA-Z0-9 ]*")
 _RANGE = re.compile(r"(?<=[\d%]) to (?=\d)")
 _IDLE_SPACE = re.compile(r"(?<!\d) | (?!\d)")  # between digits a space matters: 3 3/4 is not 33/4
-_YES_NO = {"true": "yes", "yes!": "yes", "false": "no", "no!": "no"}
+_ARTICLE = re.compile(r"\A(?:the|an?) (?!and )(?=[a-z]{3})")
+_YES_NO = {"true": "yes", "false": "no"}
 
 
 def clean(text: str) -> str:
     """Remove markup, outer quotes, the final full stop and repeated whitespace. Case is kept."""
     if len(text) <= 10 * MAX_CHARS:
         text = " ".join(text.split())
-    if len(text) > MAX_CHARS or _PLAIN.fullmatch(text):
-        return text
-    text = _SUPERSCRIPT.sub(lambda raised: f"^{{{raised[0].translate(_SUPERSCRIPTS)}}}", text)
-    text = unwrap(text.translate(_CHARACTERS), _WRAPPERS)
+    return text if len(text) > MAX_CHARS or _PLAIN.fullmatch(text) else _without_markup(text)
+
+
+@lru_cache(maxsize=1024)  # one verdict cleans the same answer and options several times
+def _without_markup(text: str) -> str:
+    if not text.isascii():
+        text = _without_small_print(unicodedata.normalize("NFC", text)).translate(_CHARACTERS)
+    text = unwrap(_MATRIX.sub(_as_lists, text), _WRAPPERS)
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
     while (peeled := _peel(text)) != text:
@@ -63,14 +96,31 @@ def fold(text: str) -> str:
     """A key that is equal for two spellings of the same text."""
     key = clean(text).casefold()
     if len(key) <= MAX_CHARS:
-        key = _IDLE_SPACE.sub("", _RANGE.sub("-", key))
+        key = _IDLE_SPACE.sub("", _RANGE.sub("-", _ARTICLE.sub("", key)))
     return _YES_NO.get(key, key)
+
+
+def _without_small_print(text: str) -> str:
+    for pattern, form in _SMALL_PRINT:
+        for run in sorted(set(pattern.findall(text)), key=len, reverse=True):
+            text = text.replace(run, form.format(run.translate(_SMALL_DIGITS)))
+    return text
+
+
+def _as_lists(matrix: re.Match[str]) -> str:
+    """A vector becomes a tuple, and a matrix a list of its rows."""
+    rows = [row.replace("&", ", ") for row in matrix[1].split("\\\\") if row.strip()]
+    if len(rows) == 1 or "&" not in matrix[1]:
+        return f"({', '.join(rows)})"
+    return f"[[{'], ['.join(rows)}]]"
 
 
 def _peel(text: str) -> str:
     """Remove one layer of what surrounds an answer."""
     # Bold that began before the cue, as in "**Answer: 4**", leaves only one of its two marks here.
     text = text.strip().removeprefix("**").removesuffix("**")
-    if len(text) > 2 and text[0] == text[-1] and text[0] in "\"'`*":
+    if len(text) > 2 and text[0] == text[-1] and text[0] in "\"'`*_":
         return text[1:-1]
+    if text.endswith("!") and len(text) > 2 and text[-3:-1].isalpha():  # after a digit or a variable, it is a factorial
+        return text[:-1]
     return text if text.endswith("..") else text.removesuffix(".")  # 0.3... is not 0.3

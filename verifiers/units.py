@@ -3,37 +3,34 @@
 import re
 
 from .syntax import FUNCTIONS, GREEK, is_word
+from .words import NUMBER_WORDS, SCALES
 
 PERCENT = "%"
 
 # One unit per entry, its name first. A plural in -s needs no spelling of its own. Case matters in single letters.
 _UNITS = """
-    %, percent, per cent | percentage point | °, deg, degree, 度 | rad, radian
+    %, percent, per cent, pct | percentage point | °, deg, degree, 度 | rad, radian
     °c, ° c, celsius, degrees celsius, degrees c | °f, ° f, fahrenheit, degrees fahrenheit, degrees f
     $, usd, dollar, us dollar, u.s. dollar | €, eur, euro | £, gbp | ¥, yen, yuan, 元 | ₹, rupee | ¢, cent
-    mm, millimeter, millimetre | cm, centimeter, centimetre, 厘米 | dm, decimeter, decimetre | m, meter, metre, 米
-    km, kilometer, kilometre, 千米 | in, inch, inches | ft, foot, feet | yd, yard | mi, mile | unit | acre | ha, hectare
+    mm, millimeter, millimetre | cm, centimeter, centimetre, 厘米 | dm, decimeter, decimetre, 分米
+    m, meter, metre, 米 | km, kilometer, kilometre, 千米 | in, inch, inches | ft, foot, feet | yd, yard
+    mi, mile | unit | acre | ha, hectare
     mg, milligram | g, gram | kg, kilogram | ton | tonne, metric ton | oz, ounce | lb, pound
     ml, milliliter, millilitre | l, L, liter, litre | gal, gallon
     ms, millisecond | s, sec, second | min, minute | h, hr, hour | day | week | month | yr, year, years old
-    N, newton | kn | J, joule | kj | ev | cal, calorie | kcal | W, watt | kw | mw | kwh | hp | V, volt | kv | mv
-    A, amp, ampere | ma | ohm, \\omega | hz, hertz | khz | mhz | ghz | pa, pascal | kpa | mpa | psi | atm | mol | db
+    N, newton | kn | J, joule | kj | ev | cal, calorie | kcal | W, watt | kw | mW | MW | kwh | hp | V, volt | kv | mV
+    A, amp, ampere | mA | ohm, \\omega | hz, hertz | khz | mhz | ghz | pa, pascal | kpa | mpa | psi | atm | mol | db
     nm, nanometer, nanometre | \\mu m, micrometer, micrometre | kb | mb | gb | rpm | people, person | time
+    K, kelvin | 个 | N·m, Nm, newton meter | kn·m | N·s | kg·m | kg·m^2 | \\mu F | \\mu C | btu | ksi | gpa | kip
 """
 _SPELLINGS = [entry.strip().split(", ") for entry in re.split(r"[|\n]", _UNITS.strip())]
 _NAMES = {spelling: spellings[0] for spellings in _SPELLINGS for spelling in spellings}
 _RATES = {"mph": "mi/h", "kph": "km/h"}
+_NEGATIVE_POWER = re.compile(r"[ ·]([a-zA-Z]+) ?\^ ?\{? ?-([123]) ?\}?$")  # m s^{-2}
 _POWERS = {
     "^2": re.compile(r"(?:square|sq\.?) ?(.+)|(.+?) ?(?:squared|(?<=m)2|\^ ?(?:2|\{ ?2 ?\}))"),
     "^3": re.compile(r"(?:cubic|cu\.?) (.+)|(.+?) ?(?:cubed|(?<=m)3|\^ ?(?:3|\{ ?3 ?\}))"),
 }
-
-SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
-_SMALL = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen
-    seventeen eighteen nineteen"""
-_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
-NUMBER_WORDS = {word: n for n, word in enumerate(_SMALL.split())}
-NUMBER_WORDS |= {word: 20 + 10 * n for n, word in enumerate(_TENS.split())}
 
 # Words that change a number, bound it or cast doubt on it. So do those in -ly, -ish and -th(s).
 _QUALIFIERS = """
@@ -61,6 +58,10 @@ def counted_noun(text: str) -> str | None:
 
 def unit_name(text: str) -> str | None:
     """The name of a unit, such as "ft^2" for "square feet", or None if it is not a unit."""
+    text = re.sub(r" ?\\cdot ?", "·", text)
+    if text in _NAMES:  # mW is not MW
+        return _NAMES[text]
+    text = _NEGATIVE_POWER.sub(lambda unit: f"/{unit[1]}^{unit[2]}".removesuffix("^1"), text)
     text = re.sub(r"[a-zA-Z]{2,}|(?<=°) ?[CF]|(?<=s )[CF]", lambda word: word[0].lower(), text)
     if name := _simple_unit(text) or _RATES.get(text):
         return name

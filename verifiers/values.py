@@ -79,6 +79,7 @@ class Bag:
 
     joint: str  # "," for values and sets, else the LaTeX command between the items
     items: list["Value"]
+    listed: bool = False  # plainly, with no braces and no "or", so that it may be a tuple without its brackets
     kind: ClassVar = "set"
 
 
@@ -92,7 +93,7 @@ def same(answer: Value, gold: Value) -> bool:
         case (
             (Named(relation=Relation() as a) | (Relation() as a)),
             (Named(relation=Relation() as b) | (Relation() as b)),
-        ):
+        ) if not isinstance(gold, Named) or gold.kind == "formula":  # the unsolved 2x = 10 does not answer x = 5
             factor = a.difference.factor_over(b.difference) if a.operator == b.operator else None
             return factor is not None and (factor > 0 or a.operator in "=≠")
         case Named(), Named():
@@ -103,7 +104,7 @@ def same(answer: Value, gold: Value) -> bool:
             return same(answer, gold.value)
         case Row(), Row():
             return answer.brackets == gold.brackets and _in_order(answer.items, gold.items)
-        case Bag(joint=","), Row(brackets="[]" | "()"):  # the brackets may be left out
+        case Bag(listed=True), Row(brackets="[]" | "()"):
             return _in_order(_by_name(answer) or answer.items, gold.items)
         case Row(brackets="()"), Bag(joint=","):
             return bool(named := _by_name(gold)) and _in_order(answer.items, named)
@@ -113,6 +114,10 @@ def same(answer: Value, gold: Value) -> bool:
             return answer.joint == gold.joint and _in_any_order(answer.items, gold.items)
         case Clock(), Clock():
             return _same_time(answer, gold)
+        case Scalar(), Clock(half="", rest=(minutes, 0)) if minutes >= 10 and gcd(gold.hour, minutes) == 1:
+            return same(answer, Scalar([Quantity(Formula(Fraction(gold.hour, minutes)))]))  # 5:12 is also a ratio
+        case Clock(half="", rest=(minutes, 0)), Scalar() if minutes >= 10 and gcd(answer.hour, minutes) == 1:
+            return same(gold, answer)
         case Ratio(), Ratio():
             return _same_ratio(answer.terms, gold.terms)
         case Ratio(terms=[top, bottom]), Scalar():
@@ -123,8 +128,10 @@ def same(answer: Value, gold: Value) -> bool:
 
 
 def _same_name(a: str, b: str) -> bool:
-    """A word may be shortened to its initial: A for Area."""
+    """A word may be shortened to its initial: A for Area. And y stands for any function of x."""
     short, long = sorted((a, b), key=len)
+    if short == "y" and long.endswith("(x)"):
+        return True
     return a == b or (len(long) > 2 and long.isalpha() and short.lower() in (long.lower(), long[0].lower()))
 
 

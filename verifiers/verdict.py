@@ -7,9 +7,9 @@ no search for the gold inside a longer answer. Text is never executed, and the w
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .choices import bare_letter, leading_letter, named_options, several_letters, several_options
+from .choices import bare_letter, explained_option, leading_letter, named_options, several_letters, several_options
 from .compare import compare
-from .extract import extract_answer
+from .extract import extract_answer, stated_value
 
 Gold = str | int | float
 
@@ -31,12 +31,15 @@ def verify(response: str, gold: Gold | Sequence[Gold], choices: Sequence[str] | 
         return Verdict(False, None, "no answer")
     aliases = [gold] if isinstance(gold, Gold) else gold
     verdicts = [_grade(answer, str(alias), choices) for alias in aliases]
+    # A sentence is taken whole first, since a gold or an option may be one.
+    if (value := stated_value(answer)) and not named_options(answer, choices):
+        verdicts += [_grade(value, str(alias), choices) for alias in aliases]
     return max(verdicts, key=lambda verdict: verdict.correct, default=Verdict(False, answer, "no gold"))
 
 
 def _grade(answer: str, gold: str, choices: Sequence[str]) -> Verdict:
     if expected := named_options(gold, choices):
-        if not (given := named_options(answer, choices)):
+        if not (given := named_options(answer, choices) or explained_option(answer, choices)):
             return Verdict(False, answer, "names no single option")
         correct, kind = given <= expected, "option"
     elif len(expected := several_options(gold, choices)) > 1:
