@@ -1,23 +1,55 @@
-"""The decoding cache: a prompt's keys and values are held once for its group, and each row holds only its own."""
+"""What the sampler asks of a decoding cache, and the portable one; `cuda/paged.py` has the other.
+
+Here a prompt's keys and values are held once for its group, and each row holds only its own.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from .model.attention import Attention
-from .model.decoder import Shape
+from .model.decoder import Decoder, Shape
+from .model.device import to_device
 
 _BLOCK = 32  # tokens; the cache grows by this much, because reserving the cap for every row wastes most of the memory
 _ROWS = 8  # and by this many sequences
 
 
+class Cache(Protocol):
+    """Rows of a batch, each with the keys, values and last-layer states of its tokens."""
+
+    def fits(self, tokens: int, rollouts: int, growth: int) -> bool:
+        """Whether there is room for that many new tokens, and then for `growth` more in each of that many rollouts."""
+
+    def add(self, paths: Sequence[np.ndarray], kv: Tensor, states: Tensor) -> None:
+        """A new last row for each path through packed tokens: kv [layers, 2, tokens, kv_heads, dim], and states."""
+
+    def branch(self, counts: np.ndarray) -> np.ndarray:
+        """Make each row into that many; 0 drops it. Returns each new row's origin."""
+
+    def make_room(self) -> int:
+        """Drop rows from the end until each of the others can take a token. Returns how many are left."""
+
+    def step(self, ids: np.ndarray, positions: np.ndarray) -> Tensor:
+        """Run the decoder on one more token in every row. Returns their [rows, width] states."""
+
+    def newest_states(self, row: int, count: int) -> Tensor:
+        """A copy of the [count, width] states of a row's last tokens."""
+
+    def release(self) -> None:
+        """Give the memory back."""
+
+
 class Shelf:
     """Keys and values of sequences of different lengths, kept dense so that one batched product reads them all."""
 
-    def __init__(self, shape: Shape, device: torch.device) -> None:
-        self.kv = torch.zeros(shape.layers, 2, 0, shape.kv_heads, 0, shape.head_dim, device=device)
+    def __init__(self, shape: Shape, like: Tensor, state_width: int) -> None:
+        self.kv = like.new_zeros(shape.layers, 2, 0, shape.kv_heads, 0, shape.head_dim)
+        self.states = like.new_zeros(0, 0, state_width)  # [sequences, tokens, width]
         self.lengths: list[int] = []  # of the sequences in use, which are the first on axis 2; tokens are on axis 4
 
     def reserve(self, count: int, length: int) -> None:
@@ -27,7 +59,9 @@ class Shelf:
             # Zeros and not empty: padding is read, with weight 0, and 0 · NaN is NaN.
             grown = self.kv.new_zeros(layers, 2, max(count, held), heads, max(-(-length // _BLOCK) * _BLOCK, room), dim)
             grown[:, :, :held, :, :room] = self.kv
-            self.kv = grown
+            states = self.states.new_empty(grown.shape[2], grown.shape[4], self.states.shape[2])
+            states[:held, :room] = self.states
+            self.kv, self.states = grown, states
 
     def branch(self, counts: Sequence[int]) -> list[int]:
         """Keep that many copies of each sequence, moving as few as can be. Returns each place's origin."""
@@ -40,52 +74,77 @@ class Shelf:
             if place != origin:
                 length = self.lengths[origin]
                 self.kv[:, :, place, :, :length] = self.kv[:, :, origin, :, :length]
+                self.states[place, :length] = self.states[origin, :length]
         self.lengths = [self.lengths[origin] for origin in origins]
         return origins
 
     def view(self) -> tuple[Tensor, Tensor]:
         """What is in use, [layers, 2, sequences, kv_heads, longest, dim], and [sequences, longest] -inf on padding."""
-        lengths = torch.tensor(self.lengths, device=self.kv.device)
+        lengths = to_device(np.array(self.lengths), self.kv.device)
         padding = torch.arange(max(self.lengths), device=self.kv.device) >= lengths[:, None]
         return self.kv[:, :, : len(self.lengths), :, : max(self.lengths)], torch.where(padding, -torch.inf, 0.0)
 
 
-class Cache:
-    def __init__(self, shape: Shape, device: torch.device) -> None:
-        self.prompts, self.replies = Shelf(shape, device), Shelf(shape, device)
-        self.prompt_of: list[int] = []  # per row
+class DenseCache:
+    """It grows as it must, so everything fits and no row is ever dropped."""
 
-    def add(self, prompts: Sequence[Tensor]) -> None:
-        """Each prompt is [layers, 2, kv_heads, tokens, dim], and gets one new row at the end."""
-        self.prompts.reserve(len(self.prompts.lengths) + len(prompts), max(kv.shape[3] for kv in prompts))
-        for kv in prompts:
-            place, length = len(self.prompts.lengths), kv.shape[3]
-            self.prompts.kv[:, :, place, :, :length] = kv
-            self.prompts.lengths.append(length)
+    def __init__(self, decoder: Decoder, shape: Shape) -> None:
+        self.decoder, self.shape = decoder, shape
+        self.release()
+
+    def fits(self, tokens: int, rollouts: int, growth: int) -> bool:
+        return True
+
+    def add(self, paths: Sequence[np.ndarray], kv: Tensor, states: Tensor) -> None:
+        self.prompts.reserve(len(self.prompts.lengths) + len(paths), max(map(len, paths)))
+        for path in paths:
+            place = len(self.prompts.lengths)
+            self.prompts.kv[:, :, place, :, : len(path)] = kv.index_select(2, to_device(path, kv.device)).transpose(
+                2, 3
+            )
+            self.prompts.lengths.append(len(path))
             self.replies.lengths.append(0)
             self.prompt_of.append(place)
         self.replies.reserve(len(self.prompt_of), 1)
 
-    def branch(self, counts: Sequence[int]) -> list[int]:
-        """Make each row into that many: 0 drops it, and its prompt if it was the last. Returns each row's origin."""
-        origins = self.replies.branch(counts)
+    def branch(self, counts: np.ndarray) -> np.ndarray:
+        origins = self.replies.branch(counts.tolist())
         needed = {self.prompt_of[row] for row in origins}
         kept = self.prompts.branch([place in needed for place in range(len(self.prompts.lengths))])
         moved_to = {origin: place for place, origin in enumerate(kept)}
         self.prompt_of = [moved_to[self.prompt_of[row]] for row in origins]
-        return origins
+        return np.array(origins, dtype=np.int64)
 
-    def step(self) -> Attention:
-        """The attention for one more token in every row. It stores that token's keys and values."""
+    def make_room(self) -> int:
+        return len(self.prompt_of)
+
+    def step(self, ids: np.ndarray, positions: np.ndarray) -> Tensor:
         self.replies.lengths = [length + 1 for length in self.replies.lengths]
         self.replies.reserve(len(self.prompt_of), max(self.replies.lengths))
-        return _StepAttention(self)
+        attention = _StepAttention(self)
+        states = decode(self.decoder, to_device(np.stack([ids, positions]), self.replies.kv.device), attention)
+        self.replies.states[attention.row, attention.newest] = states
+        return states
+
+    def newest_states(self, row: int, count: int) -> Tensor:
+        length = self.replies.lengths[row]
+        return self.replies.states[row, length - count : length].clone()
+
+    def release(self) -> None:
+        like = self.decoder.embed_tokens.weight
+        self.prompts, self.replies = Shelf(self.shape, like, 0), Shelf(self.shape, like, self.shape.width)
+        self.prompt_of: list[int] = []  # per row
+
+
+def decode(decoder: Decoder, tokens: Tensor, attention: Attention) -> Tensor:
+    """[2, rows] ids and positions -> [rows, width] states. A reply is text, so its three rope axes agree."""
+    return decoder(decoder.embed_tokens(tokens[0]), tokens[1].expand(3, -1), attention)
 
 
 class _StepAttention:
     """A group's queries are seated side by side, so that its prompt is read once. One softmax spans both parts."""
 
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, cache: DenseCache) -> None:
         self.prompts, prompt_mask = cache.prompts.view()
         self.replies, reply_mask = cache.replies.view()
         seated: Counter[int] = Counter()
@@ -95,7 +154,7 @@ class _StepAttention:
             seated[prompt] += 1
         self.group_size = max(seated.values())
         columns = [range(len(seats)), cache.prompt_of, seats, [length - 1 for length in cache.replies.lengths]]
-        self.row, prompt_of, seat, self.newest = torch.tensor(columns, device=self.prompts.device)
+        self.row, prompt_of, seat, self.newest = to_device(np.array(columns), self.prompts.device)
         self.mask = torch.cat([prompt_mask[prompt_of], reply_mask], dim=1)[:, None, None]
 
         # Both ways between [rows · kv_heads] and [prompts · kv_heads · seats]. An empty seat reads row 0, unheard.
@@ -106,15 +165,16 @@ class _StepAttention:
         self.sitter[self.seat_of] = torch.arange(len(self.seat_of), device=seat.device)
 
     def __call__(self, layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        prompt_k, prompt_v = self.prompts[layer]  # [prompts, kv_heads, tokens, dim]
-        reply_k, reply_v = self.replies[layer]  # [rows, kv_heads, tokens, dim]
-        reply_k[self.row, :, self.newest] = k
-        reply_v[self.row, :, self.newest] = v
+        self.replies[layer, 0][self.row, :, self.newest] = k
+        self.replies[layer, 1][self.row, :, self.newest] = v
+        # In fp32 whatever is stored: Qwen's scores run into the hundreds, where bf16 steps by whole numbers.
+        prompt_k, prompt_v = self.prompts[layer].float()  # [prompts, kv_heads, tokens, dim]
+        reply_k, reply_v = self.replies[layer].float()  # [rows, kv_heads, tokens, dim]
         rows, kv_heads, dim = k.shape
-        q = (q * dim**-0.5).view(rows, kv_heads, -1, dim)
+        q = (q.float() * dim**-0.5).view(rows, kv_heads, -1, dim)
         scores = torch.cat([self._by_group(q, prompt_k.mT), q @ reply_k.mT], dim=-1).add_(self.mask)
         on_prompt, on_reply = scores.softmax(-1).split_with_sizes([prompt_k.shape[2], reply_k.shape[2]], dim=-1)
-        return (on_reply @ reply_v).add_(self._by_group(on_prompt, prompt_v)).view(rows, -1, dim)
+        return (on_reply @ reply_v).add_(self._by_group(on_prompt, prompt_v)).view(rows, -1, dim).to(v.dtype)
 
     def _by_group(self, x: Tensor, shared: Tensor) -> Tensor:
         """x[row] @ shared[its prompt]: [rows, kv_heads, n, a] @ [prompts, kv_heads, a, b]"""

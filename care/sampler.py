@@ -1,24 +1,30 @@
 """KV-cached sampling: ids in; ids, log-probs and pooled last-layer states out.
 
 A request's pictures and prompt run once for all its rollouts. They then share one row of the batch for as long as they
-say the same, and the row forks where they differ. Finished rows leave and waiting requests enter. Every rollout draws
-from a seed of its own, so what it says does not depend on its neighbours, beyond rounding.
+say the same, and the row forks where they differ. Finished rows leave and waiting requests enter. If the cache fills,
+the newest rows wait, and are later prefilled with what they had said. Every rollout draws from a seed of its own, so
+what it says depends on none of this, beyond rounding.
 """
 
-from collections import defaultdict
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .cache import Cache
+from .cache import Cache, DenseCache
+from .cuda.startup import caches
+from .draw import choose
+from .errors import InputError
 from .model.attention import TreeAttention
+from .model.device import to_device
 from .model.vlm import Model
 from .packing import Packed, Tokens, pack, split
 
-_USUAL_NUCLEUS = 256  # top-p nearly always fits in this many ids, and sorting them all costs more than the forward
+_HEADROOM = 256  # tokens for each rollout under way, or a quarter of the cap, that must be free before another enters
 
 
 @dataclass(frozen=True)
@@ -44,143 +50,186 @@ class Completion:
     pooled: np.ndarray | None
 
 
-@dataclass
-class _Row:
-    request: int
-    start: Tokens | None  # let go after the prefill, and its pixels with it
-    pool: Callable[[list[int]], np.ndarray] | None
-    position: int  # the rope position of its first token
-    members: dict[int, np.random.Generator]  # the rollouts that have said the same so far, by index
-    ids: list[int] = field(default_factory=list)
-    logprobs: list[float] = field(default_factory=list)
-    states: list[Tensor] = field(default_factory=list)  # kept only if the request pools them
-
-    def fork(self, draws: Sequence[tuple[int, float]]) -> list["_Row"]:
-        """One row for each distinct token that the members drew. The last is this one, so usually nothing is copied."""
-        takers: dict[tuple[int, float], dict[int, np.random.Generator]] = defaultdict(dict)
-        for draw, (index, generator) in zip(draws, self.members.items(), strict=False):
-            takers[draw][index] = generator
-        copies = [
-            replace(self, ids=[*self.ids], logprobs=[*self.logprobs], states=[*self.states])
-            for _ in range(len(takers) - 1)
-        ]
-        for row, ((token, logprob), members) in zip([*copies, self], takers.items(), strict=True):
-            row.members = members
-            row.ids.append(token)
-            row.logprobs.append(logprob)
-        return [*copies, self]
-
-
 class Sampler:
     def __init__(self, model: Model, stop_ids: frozenset[int], max_rows: int, prefill_tokens: int) -> None:
         """At most `max_rows` rollouts are under way at once, since each may come to need a row."""
         self.model, self.stop_ids = model, stop_ids
         self.max_rows, self.prefill_tokens = max_rows, prefill_tokens
         self.poll: Callable[[], None] = lambda: None  # called at every token and prefill part; raise in it to give up
+        self.new_cache: Callable[[], Cache] = lambda: DenseCache(model.decoder, model.shape)
+        if model.device.type == "cuda":
+            self.new_cache = caches(model.decoder, model.shape, max_rows, prefill_tokens)
 
     @torch.no_grad()
     def generate(self, requests: Iterable[Request], decoding: Decoding) -> Iterator[Completion]:
         """Completions, in the order in which they finish. A request is taken only when its turn is near."""
-        waiting = (row for number, request in enumerate(requests) for row in self._first_rows(number, request))
-        first = next(waiting, None)
-        cache = Cache(self.model.shape, self.model.device)
-        rows: list[_Row] = []
-        states = torch.empty(0, self.model.shape.width, device=self.model.device)  # each row's newest
-        while first or rows:
-            self.poll()
-            entering, room = [], self.max_rows - sum(len(row.members) for row in rows)
-            if room >= self.max_rows // 4:  # prompts are cheaper several at a time
-                while first and len(first.members) <= room:
-                    entering.append(first)
-                    room, first = room - len(first.members), next(waiting, None)
-            if entering:
-                states = torch.cat([states, self._prefill(entering, cache)])
-                rows += entering
+        waiting = (
+            _Group(number, request, range(len(request.seeds))[first : first + self.max_rows], None)
+            for number, request in enumerate(requests)
+            for first in range(0, len(request.seeds), self.max_rows)
+        )
+        if first := next(waiting, None):
+            cache = self.new_cache()
+            try:
+                yield from _Generation(self, cache, decoding, first, waiting).run()
+            finally:
+                cache.release()
 
-            going_on: list[list[_Row]] = [[] for _ in rows]
-            for row, draws, branches in zip(rows, self._draw(states, rows, decoding), going_on, strict=True):
-                for branch in row.fork(draws):
-                    if branch.ids[-1] in self.stop_ids or len(branch.ids) == decoding.max_tokens:
-                        yield from self._retire(branch)
-                    else:
-                        branches.append(branch)
-            rows = [going_on[origin].pop() for origin in cache.branch([len(branches) for branches in going_on])]
 
-            states = self._decode(rows, cache) if rows else states[:0]
-            for row, state in zip(rows, states, strict=True):
-                if row.pool:
-                    row.states.append(state.clone())  # a view would keep the states of retired rows alive
+class _Group(NamedTuple):
+    """Rollouts of one request that have said the same so far, and wait for a row."""
 
-    def _first_rows(self, number: int, request: Request) -> Iterator[_Row]:
-        position = request.start.prompt.next_position + len(request.start.continuation)
-        members = [(index, np.random.default_rng(seed)) for index, seed in enumerate(request.seeds)]
-        for first in range(0, len(members), self.max_rows):
-            yield _Row(number, request.start, request.pool, position, dict(members[first : first + self.max_rows]))
+    number: int
+    request: Request
+    indices: Sequence[int]
+    seats: np.ndarray | None  # None until they have begun
 
-    def _prefill(self, rows: list[_Row], cache: Cache) -> Tensor:
-        """Put each row's start into the cache. Returns the states of their last tokens."""
-        starts = [row.start for row in rows if row.start]
-        for row in rows:
-            row.start = None
-        kv: dict[int, Tensor] = {}
-        last: dict[int, Tensor] = {}
-        for part in split(starts, self.prefill_tokens):
-            self.poll()
-            packed = pack([starts[index] for index in part])
-            recorder = _Recorder(packed, self.model.device)
-            states = self.model.states(packed, recorder)
-            recorded = torch.stack(recorder.kv)  # [layers, 2, rows, kv_heads, dim]
-            for index, path in zip(part, packed.paths, strict=True):
-                kv[index] = recorded.index_select(2, torch.from_numpy(path).to(states.device)).transpose(2, 3)
-                last[index] = states[path[-1]]
-        cache.add([kv[index] for index in range(len(starts))])
-        return torch.stack([last[index] for index in range(len(starts))])
 
-    def _decode(self, rows: list[_Row], cache: Cache) -> Tensor:
-        newest = [(row.ids[-1], row.position + len(row.ids) - 1) for row in rows]
-        ids, positions = torch.tensor(newest, device=self.model.device).T
-        return self.model.decoder(self.model.decoder.embed_tokens(ids), positions.expand(3, -1), cache.step())
+class _Generation:
+    """Each rollout under way has a seat in a few arrays, so that a token costs no Python for each row."""
 
-    def _draw(self, states: Tensor, rows: list[_Row], decoding: Decoding) -> list[list[tuple[int, float]]]:
-        """Per row, a token and its log-prob for each member, and then padding."""
-        logprobs = self.model.head.distribution(states, decoding.temperature or 1.0)
-        widest = max(len(row.members) for row in rows)
-        if decoding.temperature:
-            uniforms = [[1 - each.random() for each in row.members.values()] for row in rows]
-            padded = torch.tensor([own + [1.0] * (widest - len(own)) for own in uniforms], device=states.device)
-            tokens = choose(logprobs.exp(), padded, decoding.top_p)
+    def __init__(self, sampler: Sampler, cache: Cache, decoding: Decoding, first: _Group, rest: Iterator[_Group]):
+        self.sampler, self.model, self.cache, self.decoding = sampler, sampler.model, cache, decoding
+        self.queue, self.waiting = deque([first]), rest  # any that were put off, and then the next new group
+        self.states = self.model.decoder.embed_tokens.weight[:0]  # [rows, width] each row's newest
+        self.stops = np.isin(np.arange(self.model.shape.vocab), list(sampler.stop_ids))
+
+        seats = sampler.max_rows
+        self.sitters: dict[int, tuple[int, Request, int]] = {}  # the request's number, itself, the rollout's index
+        self.rows = np.full(seats, -1)  # in the cache; -1 for a seat that is empty or was put off
+        self.said, self.first_positions = np.zeros((2, seats), dtype=np.int64)
+        self.ids = np.empty((seats, decoding.max_tokens), dtype=np.int64)
+        self.logprobs, self.uniforms = np.empty((2, seats, decoding.max_tokens), dtype=np.float32)
+
+    def run(self) -> Iterator[Completion]:
+        while self.queue or self.sitters:
+            self.sampler.poll()
+            self._admit()
+            live = np.flatnonzero(self.rows >= 0)
+            tokens = self._draw(live)
+            ends = self.stops[tokens] | (self.said[live] == self.decoding.max_tokens)
+            finished = [(seat, self._states_to_pool(seat)) for seat in live[ends].tolist()]
+            self.rows[live[ends]] = -1
+            self._advance(live[~ends], tokens[~ends])
+            yield from self._retire(finished)  # last, so that a GPU has the next step to work on meanwhile
+
+    def _admit(self) -> None:
+        """Prefill the groups at the head of the queue, while they have seats and the cache has room."""
+        seats = self.sampler.max_rows
+        entering: list[tuple[Tokens, np.ndarray]] = []
+        tokens, rollouts = 0, int(np.count_nonzero(self.rows >= 0))
+        if seats - rollouts < seats // 4:  # prompts are cheaper several at a time
+            return
+        while self.queue:
+            group = self.queue[0]
+            if group.seats is None and len(self.sitters) + len(group.indices) > seats:
+                break
+            prompt, given = group.request.start
+            said = [] if group.seats is None else self._said(group.seats[0])
+            tokens += len(prompt.ids) + len(given) + len(said)
+            if not rollouts and not self.cache.fits(tokens, 1, 0):
+                raise InputError(
+                    f"the GPU has no room to sample one sequence of {tokens} tokens; "
+                    "lower sampling.max_tokens or prompt.max_pixels, or free some of its memory"
+                )
+            growth = min(self.decoding.max_tokens // 4, _HEADROOM)
+            if rollouts and not self.cache.fits(tokens, rollouts + len(group.indices), growth):
+                break
+            rollouts += len(group.indices)
+            entering.append(
+                (Tokens(prompt, [*given, *said]), self._seat(group) if group.seats is None else group.seats)
+            )
+            self.queue.popleft()
+            if group.seats is None and (following := next(self.waiting, None)):
+                self.queue.append(following)
+        if entering:
+            for part in split([start for start, _ in entering], self.sampler.prefill_tokens):
+                self.sampler.poll()
+                self._prefill([entering[index] for index in part])
+
+    def _seat(self, group: _Group) -> np.ndarray:
+        empty = (seat for seat in range(len(self.rows)) if seat not in self.sitters)
+        taken = dict(zip(empty, group.indices, strict=False))
+        for seat, index in taken.items():
+            self.sitters[seat] = group.number, group.request, index
+            self.uniforms[seat] = 1 - np.random.default_rng(group.request.seeds[index]).random(self.decoding.max_tokens)
+        seats, (prompt, given) = np.array(list(taken)), group.request.start
+        self.said[seats], self.first_positions[seats] = 0, prompt.next_position + len(given)
+        return seats
+
+    def _prefill(self, entering: list[tuple[Tokens, np.ndarray]]) -> None:
+        packed = pack([start for start, _ in entering])
+        recorder = _Recorder(packed, self.model)
+        states = self.model.states(packed, recorder)
+        self.cache.add(packed.paths, recorder.kv, states)
+        for row, (_, seats) in enumerate(entering, len(self.states)):
+            self.rows[seats] = row
+        last = to_device(np.array([path[-1] for path in packed.paths]), states.device)
+        self.states = torch.cat([self.states, states[last]])
+
+    def _draw(self, live: np.ndarray) -> np.ndarray:
+        """One more token for each of these seats. Reading them is where the host waits for a GPU."""
+        temperature, device, said = self.decoding.temperature, self.states.device, self.said[live]
+        logprobs = self.model.head.distribution(self.states, temperature or 1.0)
+        rows = to_device(self.rows[live], device)
+        if temperature:
+            tokens = choose(logprobs.exp(), rows, to_device(self.uniforms[live, said], device), self.decoding.top_p)
         else:
-            tokens = logprobs.argmax(-1, keepdim=True).expand(-1, widest)
-        pairs = zip(tokens.tolist(), logprobs.gather(1, tokens).tolist(), strict=True)
-        return [list(zip(ids, values, strict=True)) for ids, values in pairs]
+            tokens = logprobs.argmax(-1)[rows]
+        drawn = torch.stack([tokens.double(), logprobs[rows, tokens].double()]).cpu().numpy()
+        if not np.isfinite(drawn).all():
+            raise FloatingPointError("the model's probabilities are not finite, so its weights are damaged")
+        self.ids[live, said], self.logprobs[live, said] = drawn
+        self.said[live] += 1
+        return self.ids[live, said]
 
-    def _retire(self, row: _Row) -> Iterator[Completion]:
-        pooled = None
-        if row.pool:
-            # The last token is never fed back, so it has no state. With none at all, the mean is taken as zero.
-            states = [state for state, wanted in zip(row.states, row.pool(row.ids)[:-1], strict=True) if wanted]
-            pooled = torch.stack(states or [torch.zeros(self.model.shape.width)]).mean(0).cpu().numpy()
-        for index in row.members:
-            yield Completion(row.request, index, [*row.ids], [*row.logprobs], pooled)
+    def _advance(self, live: np.ndarray, tokens: np.ndarray) -> None:
+        """A row for each distinct token drawn in each row, and the decoder's step on those that the cache can hold."""
+        vocab = self.model.shape.vocab
+        branches, branch_of = np.unique(self.rows[live] * vocab + tokens, return_inverse=True)
+        origins = self.cache.branch(np.bincount(branches // vocab, minlength=len(self.states)))
+        self.rows[live] = np.argsort(origins, kind="stable")[branch_of]
+        kept = self.cache.make_room()
+        for row in reversed(range(kept, len(origins))):
+            seats = np.flatnonzero(self.rows == row)
+            number, request, _ = self.sitters[seats[0]]
+            self.queue.appendleft(_Group(number, request, [self.sitters[seat][2] for seat in seats], seats))
+            self.rows[seats] = -1
 
+        live = live[self.rows[live] >= 0]
+        speakers = np.empty(kept, dtype=np.int64)  # one seat of each row
+        speakers[self.rows[live]] = live
+        last = self.said[speakers] - 1
+        ids, positions = self.ids[speakers, last], self.first_positions[speakers] + last
+        self.states = self.cache.step(ids, positions) if kept else self.states[:0]
 
-def choose(probabilities: Tensor, uniforms: Tensor, top_p: float) -> Tensor:
-    """[rows, n] ids, by inverting each row's distribution at its n numbers in (0, 1]. Probability 0 is never hit."""
-    if top_p < 1:
-        ranked, ids = probabilities.topk(min(_USUAL_NUCLEUS, probabilities.shape[1]))
-        if ranked.sum(-1).min() < top_p:
-            ranked, ids = probabilities.sort(descending=True)
-        nucleus = ranked * (ranked.cumsum(-1) - ranked < top_p)
-        return ids.gather(1, choose(nucleus, uniforms, 1.0))
-    cumulative = probabilities.cumsum(-1, dtype=torch.float64)
-    return torch.searchsorted(cumulative, uniforms * cumulative[:, -1:])
+    def _said(self, seat: int) -> list[int]:
+        return self.ids[seat, : self.said[seat]].tolist()
+
+    def _states_to_pool(self, seat: int) -> Tensor | None:
+        """The last token is never fed back, so it has no state."""
+        wanted = self.sitters[seat][1].pool
+        return self.cache.newest_states(int(self.rows[seat]), int(self.said[seat]) - 1) if wanted else None
+
+    def _retire(self, finished: list[tuple[int, Tensor | None]]) -> Iterator[Completion]:
+        means = {}
+        for seat, states in finished:
+            if states is not None and (pool := self.sitters[seat][1].pool):
+                wanted = np.flatnonzero(pool(self._said(seat))[:-1])  # with none at all, the mean is taken as zero
+                means[seat] = states[to_device(wanted, states.device)].float().sum(0) / max(len(wanted), 1)
+        pooled = dict(zip(means, torch.stack([*means.values()]).cpu().numpy(), strict=True)) if means else {}
+        for seat, _ in finished:
+            number, _, index = self.sitters.pop(seat)
+            logprobs = self.logprobs[seat, : self.said[seat]].tolist()
+            yield Completion(number, index, self._said(seat), logprobs, pooled.get(seat))
 
 
 class _Recorder(TreeAttention):
-    def __init__(self, packed: Packed, device: torch.device) -> None:
-        super().__init__(packed, device)
-        self.kv: list[Tensor] = []
+    def __init__(self, packed: Packed, model: Model) -> None:
+        super().__init__(packed, model.device)
+        shape, like = model.shape, model.decoder.embed_tokens.weight
+        self.kv = like.new_empty(shape.layers, 2, len(packed.ids), shape.kv_heads, shape.head_dim)
 
     def __call__(self, layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        self.kv.append(torch.stack([k, v]))
+        self.kv[layer, 0], self.kv[layer, 1] = k, v
         return super().__call__(layer, q, k, v)

@@ -9,8 +9,9 @@ import torch
 from support import Loaded, mixed_problems, problem
 from torch.testing import assert_close
 
+from care.draw import choose
 from care.packing import Tokens
-from care.sampler import Decoding, Request, choose
+from care.sampler import Decoding, Request
 
 OFTEN = range(0, 400, 9)  # stop ids that a random model hits at ragged times
 
@@ -108,7 +109,7 @@ def test_sampled_frequencies_match_the_distribution(qwen, temperature, top_p):
 
 def test_the_extremes_of_the_uniform_hit_no_impossible_id():
     probabilities = torch.tensor([[0.0, 0.3, 0.7, 0.0]] * 2)
-    assert choose(probabilities, torch.tensor([[1e-30], [1.0]]), 1.0).flatten().tolist() == [1, 2]
+    assert choose(probabilities, torch.arange(2), torch.tensor([1e-30, 1.0])).tolist() == [1, 2]
 
 
 def test_placeholders_and_spare_rows_cannot_be_sampled(small):

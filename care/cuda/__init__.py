@@ -1,0 +1,1 @@
+"""Decoding on a GPU: a paged cache, its attention kernel, CUDA graphs, and the trial that they must pass first."""
