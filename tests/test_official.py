@@ -117,6 +117,7 @@ def test_mathvista_reads_its_columns_and_the_question():
         ("\\boxed{[0.5, 2]}", "(\\frac{1}{2},2)", None, False),
         ("\\boxed{8:5}", "B", ("$1: 1$", "$8: 5$"), True),
         ("\\boxed{dog}", "B", ANIMALS, True),
+        ("<answer>It is not even, so \\boxed{3} remain.</answer>", "3", None, True),
         ("(B)\nIt barks.", "B", ANIMALS, True),
         ("We get \\boxed{7}, so the answer is (B).", "B", ANIMALS, True),
         ("The answer is (B) dog", "B", ANIMALS, False),  # officially missed
@@ -198,6 +199,7 @@ def test_geometry3k():
     for response in ["\\boxed{3.46}", "<answer>x = 2√3 cm</answer>", "<answer>C</answer>", "So x is about 3.5."]:
         assert [correct("geometry3k", response, gold, choices) for gold in "ABCD"] == [False, False, True, False]
     assert correct("geometry3k", "\\boxed{4.4}", choices[3], choices)
+    assert correct("geometry3k", "\\boxed{52}", "C", ("38", "52", "52", "62"))
     assert not any(correct("geometry3k", "I am stuck.", gold, choices) for gold in "ABCD")
     assert correct("geometry3k", "\\boxed{\\sqrt{12}}", choices[2])
     assert not correct("geometry3k", "\\boxed{3.46}", choices[2])

@@ -29,4 +29,5 @@ class Geometry3K(Scorer):
         if number is None or not values:
             return Verdict(False, None, "names no option")
         index = min(values, key=lambda index: abs(values[index] - number))
-        return decided(index in right, LETTERS[index], "option, the nearest in value")
+        correct = values[index] in map(values.get, right)  # a few problems list one value twice
+        return decided(correct, LETTERS[index], "option, the nearest in value")

@@ -2,6 +2,7 @@
 
 import re
 
+from ..latex import find_groups
 from ..verdict import Verdict
 from .base import NO_ANSWER, Item, Scorer, decided
 from .reading import LETTERS, MAX_VALUE, as_float, formula_value, gold_options, readings
@@ -36,8 +37,10 @@ class MathVision(Scorer):
 def _extract(text: str) -> str:
     if as_float(tail := text.rpartition("is ")[2].rstrip(".")) is not None:
         return tail
-    if "boxed{" in text:  # several boxes offered together, or one that was never closed
-        return text.rpartition("boxed{")[2].removesuffix("}")
+    if boxes := list(find_groups(text, {"boxed"})):  # several offered together, or one amid prose in answer tags
+        return text[boxes[-1].start : boxes[-1].end]
+    if "boxed{" in text:  # cut off inside it
+        return text.rpartition("boxed{")[2]
     for phrase in (f"{article} {words}" for words in _PHRASES for article in ("the", "The")):
         if phrase in text:
             text = text.rpartition(phrase)[2].strip().partition("\n")[0].partition(". ")[0]

@@ -67,7 +67,7 @@ def quantity_value(text: str) -> float | None:
 
 def _constant(formula: Formula | None) -> float | None:
     constant = formula.constant if formula else None
-    return float(constant) if constant is not None and abs(constant) < 10**300 else None
+    return float(constant) if constant is not None and -(10**300) < constant < 10**300 else None
 
 
 def letter_index(letter: str, count: int) -> int | None:
