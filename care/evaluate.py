@@ -1,41 +1,84 @@
-"""Score a model, or replies that were saved, on a generated task or on your own JSONL."""
+"""Score a model, or replies that were saved, on a benchmark or on your own rows; or compare two evaluations."""
 
 import argparse
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from .data.benchmarks import BENCHMARKS
+from .data.generated import TASKS
 from .errors import one_message
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    args = _arguments(argv)
+    if not args.model and os.environ.get("RANK", "0") != "0":  # only decoding is shared out
+        return
+    with one_message():
+        from .evaluation.compare import compare
+        from .evaluation.run import Job, score_model, score_responses
+
+        if args.compare:
+            compare(args.compare[0], args.compare[1], args.out)
+            return
+        columns = [column.strip() for column in (args.by or "").split(",") if column.strip()]
+        job = Job(args.out, args.benchmark, args.limit, columns, args.overrides)
+        if args.responses:
+            score_responses(job, args.responses, args.response_column or "response")
+        else:
+            score_model(job, args.model, args.data, own_prompt=args.prompt == "benchmark")
+
+
+def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     what = parser.add_mutually_exclusive_group(required=True)
     what.add_argument("--model", help="a hub id or a folder")
-    what.add_argument("--responses", type=Path, help="JSONL with response and answer; no model is loaded")
+    what.add_argument("--responses", type=_path, metavar="FILE", help="rows with response and answer; loads no model")
+    what.add_argument("--compare", type=_path, nargs=2, metavar=("BEFORE", "AFTER"), help="two eval folders")
     parser.add_argument(
-        "--benchmark", help="charts, geometry or both, with a comma; or any name for the file of --data or --responses"
+        "--benchmark",
+        metavar="NAME[,NAME...]",
+        help=f"{', '.join([*BENCHMARKS, *TASKS])}; paper, for the paper's six; or any name for your own rows",
     )
-    parser.add_argument("--data", help="a JSONL file of problems, or generated:TASK,pictures=N")
-    parser.add_argument("--limit", type=int, metavar="N", help="only the first N rows of each benchmark")
-    parser.add_argument("--out", type=Path, required=True, help="the folder for predictions.jsonl and summary.json")
     parser.add_argument(
-        "overrides", nargs="*", metavar="section.key=value", help="prompt.*, memory.*, sampling.max_tokens"
+        "--data",
+        metavar="PATH",
+        help="a benchmark's files in place of the hub's, a folder with a folder for each benchmark, or your own rows",
+    )
+    parser.add_argument("--limit", type=int, metavar="N", help="only the first N rows of each benchmark")
+    parser.add_argument(
+        "--prompt",
+        choices=["trained", "benchmark"],
+        help="the prompt that the model was trained with (the default), or each benchmark's own",
+    )
+    parser.add_argument("--response-column", metavar="COLUMN", help="the column of --responses that holds the reply")
+    parser.add_argument("--by", metavar="COLUMN[,COLUMN...]", help="also give the accuracy for each value of these")
+    parser.add_argument("--out", type=_path, metavar="DIR", help="the folder for predictions.jsonl and summary.json")
+    parser.add_argument(
+        "overrides", nargs="*", metavar="section.key=value", help="prompt.*, sampling.*, memory.*, reward.*, judge.*"
     )
     args = parser.parse_intermixed_args(argv)
+
+    mode = "compare" if args.compare else "responses" if args.responses else "model"
+    unused = {
+        "model": ["response_column"],
+        "responses": ["data", "prompt"],
+        "compare": ["benchmark", "data", "limit", "prompt", "response_column", "by", "overrides"],
+    }
+    for name in unused[mode]:
+        if getattr(args, name):
+            parser.error(f"--{mode} takes no {name if name == 'overrides' else '--' + name.replace('_', '-')}")
+    if not args.out and not args.compare:
+        parser.error("--out is required")
     if args.limit is not None and args.limit < 1:
         parser.error("--limit must be at least 1")
-    if args.responses and (args.data or args.overrides):
-        parser.error("--responses holds its own answers, and takes neither --data nor overrides")
-    if not (args.benchmark or args.data or args.responses):
-        parser.error("name what to score, with --benchmark or --data")
-    with one_message():
-        from . import evaluation  # torch takes seconds to import, which --help should not wait for
+    if mode == "model" and not (args.model and (args.benchmark or args.data)):
+        parser.error("name the model, and what to score it on, with --benchmark or --data")
+    return args
 
-        if args.responses:
-            evaluation.score_responses(args.responses, args.benchmark, args.limit, args.out)
-        else:
-            sources = evaluation.find_benchmarks(args.benchmark, args.data)
-            evaluation.score_model(args.model, sources, args.limit, args.out, args.overrides)
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
 
 
 if __name__ == "__main__":

@@ -1,0 +1,11 @@
+"""What `eval.py` does. Only `decoding` imports torch, so saved replies are scored without it.
+
+run        the two ways in: a model, or saved replies
+suites     from names and paths to problems
+decoding   replies from a model, on any number of ranks
+responses  replies as lines of a file
+scoring    verdicts
+summary    figures
+compare    two evaluations, question by question
+folder     what is on disk, and whose it is
+"""

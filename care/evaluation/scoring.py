@@ -1,0 +1,57 @@
+"""Right or wrong: by a benchmark's official rule, by the strict verifier, or by a user's own reward."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ..data.benchmarks import BENCHMARKS
+from ..judge import Judge
+from ..judge_config import FREE_KEYS
+from ..plugins import plugin_file
+from ..reward import Reward, Score
+from ..verifiers import Style
+from ..verifiers.official import SCORERS, STRICT, Scorer
+from .config import EvalConfig
+from .responses import Response
+
+
+def scorer_of(name: str, kind: str) -> Scorer:
+    """What adds a benchmark's verdicts up, given the kind of scorer that gave them."""
+    return SCORERS[BENCHMARKS[name].scorer] if kind == "official" and name in BENCHMARKS else STRICT
+
+
+class Grader:
+    def __init__(self, name: str, config: EvalConfig, out: Path) -> None:
+        self.config, self._cache = config, out / "judge"
+        self.kind = "function" if config.reward.function else "official" if name in BENCHMARKS else "strict"
+        self.scorer = scorer_of(name, self.kind)
+        self.is_judged = bool(config.judge.model and self.scorer.judged_rule) or (
+            config.reward.judge and self.kind == "strict"
+        )
+        # Made now, so that a fault in its keys comes before the decoding. A local model loads when it is first asked.
+        self._judge = Judge(config.judge, self._cache) if self.is_judged else None
+
+    @cached_property
+    def description(self) -> dict[str, Any]:
+        reward, judge = self.config.reward, self.config.judge
+        if reward.function:
+            code = hashlib.sha256(plugin_file(reward.function).read_bytes()).hexdigest()
+            keys = reward.model_dump(mode="json", exclude={"judge", "format_weight"})
+            return {"name": self.kind, **keys, "code_hash": code}
+        if not self.is_judged:
+            return {"name": self.kind, "rule": self.scorer.rule, "judge": None}
+        rule = self.scorer.judged_rule or f"{self.scorer.rule} A judge reconsiders the open answers that it refuses."
+        keys = judge.model_dump(exclude={key.removeprefix("judge.") for key in FREE_KEYS})
+        return {"name": self.kind, "rule": rule, "judge": keys}
+
+    def __call__(self, responses: Sequence[Response], style: Style) -> tuple[list[Score], int]:
+        """A score for each reply, and how many of the judge's own replies could not be read."""
+        judge, self._judge = self._judge, None  # a local judge's weights are freed before the next one's are loaded
+        if self.kind == "official":
+            verdicts, unreadable = self.scorer.score([response.item for response in responses], judge and judge.ask)
+            return [Score(float(v.correct), v.correct, {}, v.extracted, v.reason) for v in verdicts], unreadable
+        reward = Reward(self.config.reward, style, judge)
+        scores = reward([response.problem for response in responses], [response.text for response in responses])
+        return scores, judge.counts.unreadable if judge else 0

@@ -1,0 +1,131 @@
+"""Verdicts become figures: the headline, categories, pass@k, the majority vote and the paper's mean."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from ..reward import Score
+from ..statistics import mean_of, pass_at, score
+from ..verifiers import close_reply, verify
+from ..verifiers.official import Scorer
+from .responses import Response
+from .scoring import scorer_of
+
+PAPER = ("mathvista", "mathverse", "mathvision", "mmmu", "mmmu_pro_standard", "mmmu_pro_vision")
+PAPER_MEAN = "paper_mean"
+
+
+class Graded(NamedTuple):
+    """One model's samples for one problem."""
+
+    response: Response  # the first
+    scores: list[Score]
+
+    @property
+    def accuracy(self) -> float:
+        return sum(score.correct for score in self.scores) / len(self.scores)
+
+
+def by_problem(responses: Sequence[Response], scores: Sequence[Score]) -> list[Graded]:
+    """Every sample has the same problems in the same order."""
+    samples = defaultdict(list)
+    for response, verdict in zip(responses, scores, strict=True):
+        samples[response.sample].append(verdict)
+    firsts = [response for response in responses if not response.sample]
+    return [Graded(first, list(row)) for first, *row in zip(firsts, *samples.values(), strict=True)]
+
+
+def units(rows: Sequence[Graded], scorer: Scorer) -> list[float]:
+    """The scorer's independent units, each averaged over the samples: more samples are not more questions."""
+    items = [row.response.item for row in rows]
+    samples = zip(*([score.correct for score in row.scores] for row in rows), strict=True)
+    return [fmean(unit) for unit in zip(*(scorer.units(items, correct) for correct in samples), strict=True)]
+
+
+def summarise(rows: Sequence[Graded], scorer: Scorer, columns: Sequence[str]) -> dict[str, Any]:
+    entry = _figures(rows, scorer, columns)
+    if len(models := _grouped(rows, "model")) > 1:
+        entry["models"] = {model: _figures(part, scorer, columns) for model, part in models.items()}
+    return entry
+
+
+def paper_parts(results: Mapping[str, Sequence[Graded]]) -> dict[str, tuple[Sequence[Graded], Scorer]]:
+    """The rows and the scorer of each of the paper's six benchmarks; nothing unless all are there, from one model."""
+    settings = _grouped(results.get("mmmu_pro", ()), "setting")
+    halves = {"mmmu_pro_vision" if name == "vision" else "mmmu_pro_standard": rows for name, rows in settings.items()}
+    parts = {name: results.get(name) or halves.get(name, ()) for name in PAPER}
+    if not all(parts.values()) or len({row.response.model for rows in parts.values() for row in rows}) > 1:
+        return {}
+    if any("4" in setting for setting in _grouped(parts["mmmu_pro_standard"], "setting")):  # the paper has ten options
+        return {}
+    return {name: (rows, scorer_of(name, "official")) for name, rows in parts.items()}
+
+
+def paper_mean(parts: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
+    accuracies = {name: part["accuracy"] for name, part in parts.items()}
+    mean, interval = mean_of(list(accuracies.values()), [part["interval"] for part in parts.values()])
+    count = sum(part["count"] for part in parts.values())
+    return {"accuracy": mean, "count": count, "interval": interval, "benchmarks": accuracies}
+
+
+def headline(rows: Sequence[Graded], scorer: Scorer) -> dict[str, Any]:
+    return _on_units(units(rows, scorer), len(rows))
+
+
+def majority(row: Graded) -> bool:
+    """Whether the commonest answer is right. Answers that the strict verifier equates, as 0.5 and 1/2, vote together.
+
+    A reply with no answer abstains, and a tie goes to the answer that came first.
+    """
+    votes: Counter[str] = Counter()
+    verdicts = {verdict.extracted: verdict.correct for verdict in reversed(row.scores)}
+    choices = row.response.problem.choices
+    for answer, count in Counter(verdict.extracted for verdict in row.scores if verdict.extracted).items():
+        reply = close_reply(answer, "tags")
+        same = next((known for known in votes if verify(reply, known, choices).correct), answer)
+        votes[same] += count
+    return verdicts[votes.most_common(1)[0][0]] if votes else row.scores[0].correct
+
+
+def _figures(rows: Sequence[Graded], scorer: Scorer, columns: Sequence[str]) -> dict[str, Any]:
+    items, samples = [row.response.item for row in rows], len(rows[0].scores)
+    entry = headline(rows, scorer)
+    extras = [scorer.extras(items, [row.scores[sample].correct for row in rows]) for sample in range(samples)]
+    entry |= {name: value for name, value in _averaged(extras).items() if name not in entry}
+    if samples > 1:
+        rights = [sum(score.correct for score in row.scores) for row in rows]
+        sizes = sorted({2**power for power in range(samples.bit_length())} | {samples})
+        entry["pass_at"] = {str(k): score([pass_at(k, right, samples) for right in rights]) for k in sizes}
+        entry["majority_vote"] = _on_units(scorer.units(items, [majority(row) for row in rows]), len(rows))
+    entry["categories"] = {}
+    for column in columns:
+        if groups := _grouped(rows, column):
+            entry["categories"][column] = {
+                name: score([row.accuracy for row in groups[name]]) for name in sorted(groups)
+            }
+    return entry
+
+
+def _on_units(scores: Sequence[float], rows: int) -> dict[str, Any]:
+    """We-Math's rows may hold no whole problem. Nothing was then solved, and nothing is known."""
+    figures = score(scores) if scores else {"accuracy": 0.0, "interval": [0.0, 1.0]}
+    return figures | {"count": rows, "units": len(scores)}
+
+
+def _averaged(values: Sequence[Any]) -> Any:
+    first = values[0]
+    if isinstance(first, dict):
+        return {name: _averaged([value[name] for value in values if name in value]) for name in first}
+    return fmean(values) if all(isinstance(value, int | float) for value in values) and len(set(values)) > 1 else first
+
+
+def _grouped(rows: Sequence[Graded], column: str) -> dict[str, list[Graded]]:
+    """A row with a list of values, such as its skills, counts under each; a row with none, under none."""
+    groups = defaultdict(list)
+    for row in rows:
+        value = row.response.model if column == "model" else row.response.problem.extra.get(column)
+        for name in dict.fromkeys(map(str, value if isinstance(value, list | tuple) else [value])):
+            if value is not None:
+                groups[name].append(row)
+    return groups
