@@ -7,16 +7,17 @@ import json
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from .distributed import shard_like, whole
 from .errors import InputError
 from .files import by_step, replacing
 from .learner import Learner
+from .sharding import whole
 
 
 class Checkpoints:
@@ -29,14 +30,9 @@ class Checkpoints:
     def save(self, step: int, learner: Learner, stream_position: int) -> None:
         """All ranks must call it."""
         is_main = learner.world.is_main
-        moments = (
-            (f"{name}/{key}", whole(value))
-            for name, weight in learner.trained.items()
-            for key, value in learner.optimizer.state.get(weight, {}).items()
-        )
         files = {
-            file: {name: tensor.cpu() for name, tensor in tensors if is_main}
-            for file, tensors in (("weights", learner.weights()), ("optimizer", moments))
+            file: {name: whole(tensor.detach()).cpu() for name, tensor in tensors.items()}
+            for file, tensors in (("weights", learner.trained), ("optimizer", learner.optimizer.state))
         }
         if is_main:
             with replacing(self._path(step)) as draft:
@@ -52,12 +48,14 @@ class Checkpoints:
     @torch.no_grad()
     def load(self, step: int, learner: Learner) -> int:
         """Returns the stream's position."""
-        for name, value in self.tensors(step, "weights"):
-            learner.trained[name].copy_(shard_like(value, learner.trained[name]))
-        for entry, value in self.tensors(step, "optimizer"):
-            name, key = entry.split("/")
-            weight = learner.trained[name]
-            learner.optimizer.state[weight][key] = shard_like(value, weight) if value.dim() else value.to(weight.device)
+        for file, tensors in (("weights", learner.trained), ("optimizer", learner.optimizer.state)):
+            for name, value in self.tensors(step, file):
+                like: Any = tensors[name]
+                if hasattr(like, "device_mesh"):
+                    from torch.distributed.tensor import distribute_tensor
+
+                    value = distribute_tensor(value, like.device_mesh, like.placements, src_data_rank=None)
+                like.copy_(value)
         return json.loads((self._path(step) / "state.json").read_bytes())["stream_position"]
 
     def tensors(self, step: int, file: str) -> Iterator[tuple[str, Tensor]]:

@@ -1,6 +1,7 @@
 """Every config key but the methods' own, which stand beside each method."""
 
-from typing import Annotated, Any
+import math
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
@@ -9,8 +10,13 @@ from .prompting import PromptConfig
 from .reward import RewardConfig
 from .section import Section
 
+if TYPE_CHECKING:
+    import torch
+
 # A YAML list of sources is their mixture.
-Sources = Annotated[str, BeforeValidator(lambda value: " + ".join(map(str, value)) if isinstance(value, list) else value)]
+Sources = Annotated[
+    str, BeforeValidator(lambda value: " + ".join(map(str, value)) if isinstance(value, list) else value)
+]
 
 
 class RunConfig(Section):
@@ -25,6 +31,8 @@ class RunConfig(Section):
 class ModelConfig(Section):
     path: str = Field(min_length=1)
     train_tower: bool = False
+    lora_rank: int = Field(default=0, ge=0)  # 0 trains the decoder whole
+    lora_alpha: float = Field(default=32, gt=0)
 
 
 class DataConfig(Section):
@@ -34,7 +42,24 @@ class DataConfig(Section):
     max_prompt_tokens: int = Field(default=4096, ge=1)  # a longer training row is skipped and counted, never cut
 
 
-class ColdStartConfig(Section):
+class Schedule(Section):
+    lr: float = Field(default=1e-6, gt=0)
+    warmup_steps: int = Field(default=0, ge=0)
+    decay_steps: int = Field(default=0, ge=0)  # its own key, so that changing run.steps changes no earlier step
+    decay: Literal["linear", "cosine"] = "linear"
+    decay_to: float = Field(default=0.1, ge=0, le=1)
+
+    def rate(self, step: int) -> float:
+        """Up in a line to `lr` at `warmup_steps`; down to `decay_to` of it at `decay_steps`, if that is set."""
+        warm = min(1.0, step / max(self.warmup_steps, 1))
+        decayed = (step - self.warmup_steps) / max(self.decay_steps - self.warmup_steps, 1) if self.decay_steps else 0
+        decayed = min(max(decayed, 0), 1)
+        if self.decay == "cosine":
+            decayed = (1 - math.cos(math.pi * decayed)) / 2
+        return self.lr * warm * (1 - (1 - self.decay_to) * decayed)
+
+
+class ColdStartConfig(Schedule):
     steps: int = Field(default=0, ge=0)
     data: Sources | None = None
     prompts_per_step: int = Field(default=8, ge=1)
@@ -47,27 +72,41 @@ class SamplingConfig(Section):
     top_p: float = Field(default=1.0, gt=0, le=1)
 
 
-class OptimConfig(Section):
-    lr: float = Field(default=1e-6, gt=0)
-    warmup_steps: int = Field(default=0, ge=0)
-    decay_steps: int = Field(default=0, ge=0)  # its own key, so that changing run.steps changes no earlier step
+class OptimConfig(Schedule):
     weight_decay: float = Field(default=0.01, ge=0)
+    beta1: float = Field(default=0.9, ge=0, lt=1)
+    beta2: float = Field(default=0.999, ge=0, lt=1)
     max_grad_norm: float = Field(default=1.0, gt=0)
     updates_per_step: int = Field(default=1, ge=1)
 
-    def rate(self, step: int) -> float:
-        """Up in a line to `lr` at `warmup_steps`; down in a line to a tenth of it at `decay_steps`, if that is set."""
-        warm = min(1.0, step / max(self.warmup_steps, 1))
-        decayed = (step - self.warmup_steps) / max(self.decay_steps - self.warmup_steps, 1) if self.decay_steps else 0
-        return self.lr * warm * (1 - 0.9 * min(max(decayed, 0), 1))
-
 
 class MemoryConfig(Section):
-    """These trade memory for speed, and change no result beyond rounding."""
+    """These trade memory for speed, and change no result beyond rounding. The defaults here are a CPU's."""
 
+    precision: Literal["fp32", "bf16"] = "fp32"
     sampler_rows: int = Field(default=64, ge=1)
     micro_batch_tokens: int = Field(default=2048, ge=1)
     logit_rows: int = Field(default=512, ge=1)
+    recompute: bool = False
+    offload_optimizer: bool = False
+    shard_ranks: int | None = Field(default=None, ge=1)  # by default, the ranks of a node
+
+    def on(self, device: "torch.device") -> Self:
+        """With that device's defaults for the keys that were not set."""
+        import torch  # scoring saved responses reads this file, and should not wait for torch
+
+        if device.type != "cuda":
+            return self
+        is_old = torch.cuda.is_available() and not torch.cuda.is_bf16_supported(including_emulation=False)
+        defaults = {"sampler_rows": 512, "micro_batch_tokens": 8192, "logit_rows": 2048, "recompute": True}
+        defaults["precision"] = "fp32" if is_old else "bf16"  # type: ignore[assignment]
+        return self.model_validate(defaults | self.model_dump(exclude_unset=True))
+
+    @property
+    def dtype(self) -> "torch.dtype":
+        import torch
+
+        return torch.bfloat16 if self.precision == "bf16" else torch.float32
 
 
 class Config(Section):
@@ -81,16 +120,4 @@ class Config(Section):
     reward: RewardConfig = RewardConfig()
     judge: JudgeConfig = JudgeConfig()
     optim: OptimConfig = OptimConfig()
-    memory: MemoryConfig = MemoryConfig()
-
-
-class EvalSamplingConfig(Section):
-    max_tokens: int = Field(default=2048, ge=1)
-
-
-class EvalConfig(Section):
-    """What `eval.py` takes as overrides."""
-
-    prompt: PromptConfig = PromptConfig()
-    sampling: EvalSamplingConfig = EvalSamplingConfig()
     memory: MemoryConfig = MemoryConfig()

@@ -1,4 +1,4 @@
-"""The ranks of a `torchrun` job, and FSDP2 over them. One process needs no process group and no sharding."""
+"""The ranks of a `torchrun` job. One process needs no process group."""
 
 import os
 from collections.abc import Iterator
@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
-from torch import Tensor, nn
 
 T = TypeVar("T")
 
@@ -35,6 +34,15 @@ class World:
     def concat(self, values: list[T]) -> list[T]:
         return [value for part in self.gather(values) for value in part]
 
+    def hand_over(self, value: T | None, giver: int, taker: int) -> T | None:
+        """The giver's value on the taker, and None elsewhere. All ranks must make such calls in the same order."""
+        box: list[Any] = [None]
+        if self.rank == giver:
+            dist.send_object_list([value], taker)
+        elif self.rank == taker:
+            dist.recv_object_list(box, giver)
+        return box[0]
+
     @contextmanager
     def failing_together(self, *kinds: type[Exception]) -> Iterator[None]:
         """For work with no collective in it: one rank's error is raised on all, which would otherwise find it gone."""
@@ -59,38 +67,8 @@ def joined() -> Iterator[World]:
         torch.cuda.set_device(device)
     if size > 1:
         # Ranks wait for the one that generates longest. If one dies, torchrun ends the rest without this clock.
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=6))
+        # Python values go by gloo, and so stay off the device.
+        dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=6))
     yield World(rank, size, device)
-    if size > 1:
+    if dist.is_initialized():
         dist.destroy_process_group()
-
-
-def shard(root: nn.Module, units: list[nn.Module], world: World) -> None:
-    """Shard the weights that train; each unit, and then the rest of the root, is gathered as one."""
-    if world.size == 1:
-        return
-    from torch.distributed.device_mesh import init_device_mesh
-    from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
-
-    mesh = init_device_mesh(world.device.type, (world.size,))
-    frozen = {weight for weight in root.parameters() if not weight.requires_grad}
-    precision = MixedPrecisionPolicy(cast_forward_inputs=False)
-    for module in [*units, root]:
-        sharded: Any = fully_shard(module, mesh=mesh, mp_policy=precision, ignored_params=frozen)
-        # Losses are already divided by denominators summed over all ranks, so gradients add up and are not averaged.
-        sharded.set_gradient_divide_factor(1.0)
-        sharded.set_force_sum_reduction_for_comms(True)
-
-
-def whole(tensor: Tensor) -> Tensor:
-    """A sharded tensor, gathered. All ranks must call it."""
-    return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
-
-
-def shard_like(tensor: Tensor, like: Any) -> Tensor:
-    """This rank's part of a whole tensor that every rank holds."""
-    if not hasattr(like, "device_mesh"):
-        return tensor.to(like.device)
-    from torch.distributed.tensor import distribute_tensor
-
-    return distribute_tensor(tensor, like.device_mesh, like.placements, src_data_rank=None)

@@ -21,7 +21,8 @@ def frozen_policy(
     seed: int = 0,
 ) -> Policy:
     chat = Chat(source, prompt.resolved(source.folder, world.device.type == "cuda"))
-    model = load_model(chat, world.device)
+    memory = memory.on(world.device)
+    model = load_model(chat, world.device, dtype=memory.dtype)
     model.prepare_for_inference()
     sampler = Sampler(model, chat.text.stop_ids, memory.sampler_rows, memory.micro_batch_tokens)
     return Policy(chat, sampler, Decoding(max_tokens, temperature, top_p), world, seed)

@@ -5,92 +5,111 @@ gradient is the same for any micro-batch size and any number of ranks, and a sam
 dropped once it has been counted.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from .batching import MicroBatch, micro_batches
 from .config import MemoryConfig, OptimConfig
-from .distributed import World, shard, whole
+from .distributed import World
 from .loss import kl_estimate
-from .model.vlm import Model, Targets
-from .packing import Packed, Tokens, pack, split
-from .rollout import Prompt, Sample
+from .model.vlm import Model
+from .optimizer import AdamW
+from .rollout import Sample
+from .sharding import Read, reduce_across_nodes, shard, whole
 
 Metrics = dict[str, list[float]]
-
-
-@dataclass
-class MicroBatch:
-    samples: list[Sample]
-    needed: list[np.ndarray]  # per sample, [chosen tokens] bool: those that bear a loss, and so get a target
-    packed: Packed
-    targets: Targets
-    old_logprobs: Tensor | None = None  # None before the batch's first update, when they are the new ones
+Denominators = dict[str, float]
 
 
 class Learner:
-    def __init__(self, model: Model, optim: OptimConfig, memory: MemoryConfig, world: World) -> None:
-        self.model, self.optim, self.memory, self.world = model, optim, memory, world
-        self.reference: Model | None = None
-        shard(model, [*model.decoder.layers, *([model.tower] if model.tower.trains else [])], world)
-        self.trained = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-        self.reset_optimizer()
+    def __init__(self, replica: Model, read: Read, optim: OptimConfig, memory: MemoryConfig, world: World) -> None:
+        """`replica` becomes the sampler's whole copy, which is kept up to date. `read` gives the exact weights."""
+        self.replica, self.optim, self.memory, self.world = replica, optim, memory, world
+        self.model = replica.twin()
+        if memory.recompute:
+            self.model.recompute_activations()
+        shard(self.model, read, world, memory.shard_ranks)
+        replica.prepare_for_inference()
+        self.trained = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
+        self.optimizer = AdamW(self.trained, optim, memory.offload_optimizer)
+        self.reference: dict[str, Tensor] | None = None
+        # Called by all ranks between micro-batches, for as long as the step can be dropped. It may raise.
+        self.poll: Callable[[], None] = lambda: None
 
-    def reset_optimizer(self) -> None:
-        self.optimizer = torch.optim.AdamW(self.trained.values(), weight_decay=self.optim.weight_decay, fused=True)
+    def set_reference(self) -> None:
+        """The weights as they are now become the KL reference.
 
-    def weights(self) -> Iterator[tuple[str, Tensor]]:
-        """Those that train, whole, one at a time. All ranks must go through them."""
-        return ((name, whole(weight.detach())) for name, weight in self.trained.items())
+        It takes no device memory. This rank's shards of what trains wait on the host, and are put into the replica
+        while the sampler has no use for it.
+        """
+        self.reference = {
+            name: weight.detach().to(self.replica.dtype).to("cpu", copy=True) for name, weight in self.trained.items()
+        }
+
+    def refresh_replica(self) -> None:
+        """All ranks must call it."""
+        self.replica.follow(self._gathered(self.trained))
 
     def update(self, samples: Sequence[Sample], lr: float, updates: int = 1) -> Metrics:
         """Up to `updates` optimiser steps, over the batch's problems in the order in which they were drawn."""
         orders = sorted(set(self.world.concat([sample.rollout.problem.order for sample in samples])))
         parts = [set(part.tolist()) for part in np.array_split(orders, updates) if len(part)]
         plans = [self._plan([sample for sample in samples if sample.rollout.problem.order in part]) for part in parts]
-        plans = [(micro_batches, denominators) for micro_batches, denominators in plans if micro_batches]
-        with torch.no_grad():
-            for micro_batches, _ in plans[1:]:
-                for micro in micro_batches:
-                    micro.old_logprobs = self._logprobs(self.model, micro)
-
+        plans = [(micros, denominators) for micros, denominators in plans if micros]
         metrics: Metrics = defaultdict(list)
-        self.optimizer.param_groups[0]["lr"] = lr
-        for micro_batches, denominators in plans:
-            loss = sum(self._backward(micro, denominators, metrics) for micro in micro_batches)
+        if not plans:
+            return metrics
+
+        with torch.no_grad():
+            for micro in self._polled([micro for micros, _ in plans[1:] for micro in micros]):
+                micro.old_logprobs = self._logprobs(self.replica, micro) if micro.samples else None
+            if self.reference:
+                self.replica.follow(self._gathered(self.reference))
+                for micro in self._polled([micro for micros, _ in plans for micro in micros]):
+                    if any(sample.term.kl for sample in micro.samples):
+                        micro.reference_logprobs = self._logprobs(self.replica, micro)
+
+        for micros, denominators in plans:
+            loss = 0.0
+            for micro in micros if metrics["loss"] else self._polled(micros):
+                reduce_across_nodes(self.model, now=micro is micros[-1])
+                loss += self._backward(micro, denominators, metrics)
             norm = whole(torch.nn.utils.clip_grad_norm_(self.trained.values(), self.optim.max_grad_norm)).item()
             finite = bool(np.isfinite(norm))  # the norm is over all ranks, so they skip together
             metrics["skipped_updates"].append(not finite)
             if finite:
-                self.optimizer.step()
+                self.optimizer.step(lr)
                 metrics["loss"].append(sum(self.world.gather(loss)))
                 metrics["grad_norm"].append(norm)
             self.optimizer.zero_grad()
+        self.refresh_replica()
         return metrics
 
-    def _plan(self, samples: list[Sample]) -> tuple[list[MicroBatch], Counter[str]]:
-        """One update's micro-batches, equally many on every rank, and its denominators."""
-        shares: Counter[str] = Counter()
+    def _gathered(self, shards: Mapping[str, Tensor]) -> Iterator[tuple[str, Tensor]]:
+        """Whole and in the replica's precision, one at a time."""
+        for name, part in shards.items():
+            yield name, whole(part.detach().to(self.world.device, self.replica.dtype))
+
+    def _polled(self, micros: list[MicroBatch]) -> Iterator[MicroBatch]:
+        for micro in micros:
+            self.poll()
+            yield micro
+
+    def _plan(self, samples: list[Sample]) -> tuple[list[MicroBatch], Denominators]:
+        shares: Denominators = defaultdict(float)
         for name, share in self.world.concat([(sample.term.name, sample.share) for sample in samples]):
-            shares[name] += share  # type: ignore[assignment]
-        samples = [sample for sample in samples if _needed(sample).any()]
-        parts = split([_inputs(sample) for sample in samples], self.memory.micro_batch_tokens, self.model.tower.trains)
-        micro_batches = [_micro_batch([samples[index] for index in part]) for part in parts]
-        return micro_batches + [_padding() for _ in range(max(self.world.gather(len(parts))) - len(parts))], shares
+            shares[name] += share
+        return micro_batches(samples, self.memory.micro_batch_tokens, self.model.tower.trains, self.world), shares
 
     def _logprobs(self, model: Model, micro: MicroBatch) -> Tensor:
-        return model(micro.packed, micro.targets, self.memory.logit_rows)
+        """On the host, where the terms' many small operations cost no kernel launch and no wait."""
+        return model(micro.packed, micro.targets, self.memory.logit_rows).cpu()
 
-    def _backward(self, micro: MicroBatch, denominators: Counter[str], metrics: Metrics) -> float:
-        reference = None
-        if any(sample.term.kl for sample in micro.samples):
-            assert self.reference, "a method whose terms have a KL weight must say so in `needs_reference`"
-            with torch.no_grad():
-                reference = self._logprobs(self.reference, micro)
+    def _backward(self, micro: MicroBatch, denominators: Denominators, metrics: Metrics) -> float:
         logprobs = self._logprobs(self.model, micro)
         old_logprobs = logprobs.detach() if micro.old_logprobs is None else micro.old_logprobs
 
@@ -100,43 +119,13 @@ class Learner:
             own = slice(end, end := end + int(needed.sum()))
             weights = torch.from_numpy(sample.weights[needed]).to(logprobs)
             value = (weights * term(logprobs[own], old_logprobs[own], rollout.advantage)).sum()
-            if reference is not None and term.kl:
-                kl = kl_estimate(logprobs[own], reference[own]).mean()
+            if term.kl:
+                assert micro.reference_logprobs is not None, "a method with a KL weight must set `needs_reference`"
+                kl = kl_estimate(logprobs[own], micro.reference_logprobs[own]).mean()
                 value = value + term.kl * sample.share * kl
                 metrics["kl"].append(kl.item())
             loss = loss + value / denominators[term.name]
             if len(rollout.logprobs):
-                metrics["sampler_gap"].append(np.abs(rollout.logprobs[needed] - old_logprobs[own].cpu().numpy()).mean())
+                metrics["sampler_gap"].append(np.abs(rollout.logprobs[needed] - old_logprobs[own].numpy()).mean())
         loss.backward()
         return loss.item()
-
-
-def _needed(sample: Sample) -> np.ndarray:
-    return (sample.weights * sample.rollout.advantage != 0) | (sample.term.kl > 0)
-
-
-def _places(sample: Sample) -> np.ndarray:
-    """Where in the continuation the loss-bearing tokens are."""
-    return np.flatnonzero(sample.rollout.chosen)[_needed(sample)]
-
-
-def _inputs(sample: Sample) -> Tokens:
-    """The last loss-bearing token is only a target, and nothing after it matters."""
-    return Tokens(sample.rollout.prompt, sample.rollout.ids[: _places(sample)[-1]])
-
-
-def _micro_batch(samples: list[Sample]) -> MicroBatch:
-    packed = pack([_inputs(sample) for sample in samples])
-    columns = []
-    for sample, path in zip(samples, packed.paths, strict=True):
-        rollout, places = sample.rollout, _places(sample)
-        rows = path[len(rollout.prompt.ids) - 1 + places]  # a token is predicted by the row before it
-        columns.append((rows, np.array(rollout.ids)[places], np.full(len(places), rollout.temperature)))
-    targets = Targets(*(np.concatenate(column) for column in zip(*columns, strict=True)))
-    return MicroBatch(samples, [_needed(sample) for sample in samples], packed, targets)
-
-
-def _padding() -> MicroBatch:
-    """One token and no target, for a rank with less to do: FSDP needs the same collectives from all."""
-    prompt = Prompt(np.zeros(1, dtype=np.int64), np.zeros((3, 1), dtype=np.int64))
-    return MicroBatch([], [], pack([Tokens(prompt, [])]), Targets(np.arange(0), np.arange(0), np.ones(0)))

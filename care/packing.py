@@ -8,6 +8,7 @@ so values and gradients are those of the separate sequences.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -58,12 +59,7 @@ def split(sequences: Sequence[Tokens], budget: int, count_patches: bool = False)
     A prompt's continuations stay together if they fit in a part. With `count_patches` (a tower that trains keeps
     activations too), each patch of a picture counts as a row.
     """
-
-    def cost(index: int, shared: int, length: int) -> int:
-        prompt = sequences[index].prompt
-        new = [picture for picture, slot in zip(prompt.pictures, prompt.slots, strict=True) if slot[0] >= shared]
-        return length - shared + count_patches * sum(picture.patches for picture in new)
-
+    cost = partial(_cost, sequences, count_patches)
     parts: list[list[int]] = []
     used = 0
     for _, members in groupby(_sorted(sequences), key=lambda entry: sequences[entry[0]].prompt):
@@ -76,6 +72,17 @@ def split(sequences: Sequence[Tokens], budget: int, count_patches: bool = False)
             parts[-1].append(index)
             used += cost(index, shared, length)
     return parts
+
+
+def rows_needed(sequences: Sequence[Tokens], count_patches: bool = False) -> int:
+    """What they would take of a budget, packed together."""
+    return sum(_cost(sequences, count_patches, *entry) for entry in _sorted(sequences))
+
+
+def _cost(sequences: Sequence[Tokens], count_patches: bool, index: int, shared: int, length: int) -> int:
+    prompt = sequences[index].prompt
+    new = [picture for picture, slot in zip(prompt.pictures, prompt.slots, strict=True) if slot[0] >= shared]
+    return length - shared + count_patches * sum(picture.patches for picture in new)
 
 
 def _sorted(sequences: Sequence[Tokens]) -> list[tuple[int, int, int]]:

@@ -7,6 +7,7 @@ from .data import Problem, fingerprint, load_image
 from .distributed import World
 from .errors import InputError
 from .methods import SFT, Method, method_class
+from .model.lora import Lora
 from .model.source import Source, locate
 from .problems import checked_problems
 from .run_folder import RunFolder
@@ -23,13 +24,23 @@ class Plan:
     traces: list[Problem]
     folder: RunFolder
 
+    @property
+    def lora(self) -> Lora | None:
+        return lora_of(self.config)
+
+
+def lora_of(config: Config) -> Lora | None:
+    return Lora(config.model.lora_rank, config.model.lora_alpha, config.run.seed) if config.model.lora_rank else None
+
 
 def make_plan(config: Config, world: World) -> Plan:
-    def load(source: str | None, split: str) -> list[Problem]:
-        return checked_problems(source, split, config.run.seed) if source else []
+    def load(source: str | None, split: str, needs_answer: bool) -> list[Problem]:
+        return checked_problems(source, split, config.run.seed, needs_answer) if source else []
 
-    train, val = load(config.data.train, "train"), load(config.data.val, "val")
-    traces = load(config.cold_start.data if config.cold_start.steps else None, "train")
+    by_answer = not config.reward.function
+    train = load(config.data.train, "train", by_answer and config.method.name != "sft")
+    val = load(config.data.val, "val", by_answer)
+    traces = load(config.cold_start.data if config.cold_start.steps else None, "train", needs_answer=False)
     method, cold_start = method_class(config.method.name)(config.method), SFT(SFT.Keys(name="sft"))
     method.check(train)
     cold_start.check(traces)
@@ -41,7 +52,9 @@ def make_plan(config: Config, world: World) -> Plan:
     source = locate(config.model.path)
     if config.sampling.max_tokens >= source.shape.context:
         raise InputError(f"sampling.max_tokens must be less than the model's context of {source.shape.context} tokens")
-    config = config.model_copy(update={"prompt": config.prompt.resolved(source.folder, world.device.type == "cuda")})
+    source.check([*train, *val, *traces])
+    prompt = config.prompt.resolved(source.folder, world.device.type == "cuda")
+    config = config.model_copy(update={"prompt": prompt, "memory": config.memory.on(world.device)})
 
     data = {"data.train": train, "data.val": val, "cold_start.data": traces}
     hashes = {key: fingerprint(problems) for key, problems in data.items() if problems}

@@ -15,13 +15,14 @@ import yaml
 from .config import Config
 from .errors import InputError
 from .files import by_step, json_lines, replacing, write_text
+from .judge_config import FREE_KEYS
 from .plugins import is_plugin, plugin_file
 
 FORMAT = 1
-_CONTENTS = "run.json config.yaml metrics.jsonl cold_start.jsonl rollouts validation checkpoints model".split()  # noqa: SIM905
+_CONTENTS = "run.json config.yaml metrics.jsonl cold_start.jsonl rollouts validation checkpoints model adapter".split()  # noqa: SIM905
 
 # These may differ when a run resumes. A data file may move, since its rows are compared by hash.
-_FREE = ("run.dir", "run.steps", "run.save_every", "run.val_every", "run.show_replies", "memory.")
+_FREE = ("run.dir", "run.steps", "run.save_every", "run.val_every", "run.show_replies", "memory.", *FREE_KEYS)
 _HASHED = ("data.train", "data.val", "cold_start.data")
 
 
@@ -31,7 +32,7 @@ class RunFolder:
         self.metrics = self.path / "metrics.jsonl"
         self.checkpoints, self.model = self.path / "checkpoints", self.path / "model"
         self.settings = config.model_dump(mode="json")
-        code = {f"method.{key}": plugin_file(value) for key, value in config.method if is_plugin(value)}
+        code = {key: plugin_file(value) for key, value in _flat(self.settings).items() if is_plugin(value)}
         self.hashes = hashes | {
             key: hashlib.sha256(file.read_bytes()).hexdigest() for key, file in code.items() if file.is_file()
         }

@@ -3,23 +3,25 @@
 import random
 import time
 from collections.abc import Callable, Iterator
-from itertools import chain
 from typing import Any
 
 from . import console, metrics, statistics
 from .checkpoint import Checkpoints
 from .data import Problem, Stream
 from .distributed import World
+from .files import replacing
 from .judge import Judge
 from .learner import Learner
 from .methods import Method
 from .model.chat import Chat
-from .model.weights import export, load_model
+from .model.export import export, export_adapter
+from .model.weights import Stored, load_model
 from .plan import Plan
 from .policy import Policy
 from .reward import Reward
 from .rollout import Batch
 from .sampler import Decoding, Sampler
+from .sharding import whole
 from .skips import Skips
 from .validation import predict
 
@@ -32,14 +34,13 @@ class Trainer:
         self.config = config = plan.config
         self.checkpoints = Checkpoints(self.folder.checkpoints)
         self.chat = Chat(plan.source, config.prompt)
-        model = load_model(self.chat, world.device, config.model.train_tower)
+        memory = config.memory
         # The sampler has a whole copy of its own, so that generation needs no collective.
-        self.sampler = Sampler(
-            model.replica(), self.chat.text.stop_ids, config.memory.sampler_rows, config.memory.micro_batch_tokens
-        )
-        reference = model.replica() if plan.method.needs_reference else None
-        self.learner = Learner(model, config.optim, config.memory, world)
-        self.learner.reference = reference
+        replica = load_model(self.chat, world.device, config.model.train_tower, memory.dtype, plan.lora)
+        self.learner = Learner(replica, Stored(plan.source, plan.lora).read, config.optim, memory, world)
+        self.sampler = Sampler(replica, self.chat.text.stop_ids, memory.sampler_rows, memory.micro_batch_tokens)
+        if plan.method.needs_reference:
+            self.learner.set_reference()
         judge = Judge(config.judge, self.folder.path / "judge", world) if config.judge.model else None
         self.policy = Policy(
             self.chat,
@@ -79,8 +80,6 @@ class Trainer:
         self.chat.read_ahead(stream.upcoming())
         updates = self.config.optim.updates_per_step if method is self.plan.method else 1
         learning = self.learner.update(batch.samples, lr, updates)
-        if learning["loss"]:
-            self.sampler.model.follow(self.learner.weights())
         line = {"step": step, "accuracy": None} | metrics.means(metrics.batch_metrics(batch) | learning, self.world)
         return batch, line | {
             "lr": lr,
@@ -111,13 +110,13 @@ class Trainer:
             self.folder.start(done)
         if saved:
             console.say(f"resuming {self.folder.path} after step {done}")
+            if self.learner.reference and self.config.cold_start.steps:
+                self.checkpoints.load(0, self.learner)
+                self.learner.set_reference()
             self.stream.position = self.checkpoints.load(done, self.learner)
-            self.sampler.model.follow(self.learner.weights())
+            self.learner.refresh_replica()
         elif self.config.cold_start.steps:
             self._cold_start()
-        if self.learner.reference and self.config.cold_start.steps:
-            weights = self.checkpoints.tensors(0, "weights")
-            self.learner.reference.follow((name, weight.to(self.world.device)) for name, weight in weights)
 
         # The first and the last step have a validation, even if the run was stopped or shortened just there.
         lines = self.world.gather(self.folder.read_metrics() if self.world.is_main else [])[0]
@@ -131,9 +130,11 @@ class Trainer:
     def _cold_start(self) -> None:
         settings = self.config.cold_start
         stream = self._stream(self.plan.traces, settings.prompts_per_step)
-        steps = self._steps("cold start", self.plan.cold_start, stream, 0, settings.steps, lambda _: settings.lr)
+        steps = self._steps("cold start", self.plan.cold_start, stream, 0, settings.steps, settings.rate)
         lines = [line for _, line in steps]
-        self.learner.reset_optimizer()  # the moments of SFT's gradients say nothing of RL's
+        self.learner.optimizer.reset()  # the moments of SFT's gradients say nothing of RL's
+        if self.learner.reference:
+            self.learner.set_reference()
         if self.world.is_main:
             self.folder.write_cold_start(lines)
         self.checkpoints.save(0, self.learner, 0)
@@ -151,11 +152,13 @@ class Trainer:
         return {f"val_{name}": value for name, value in score.items()}
 
     def _export(self) -> None:
-        frozen = ((name, weight) for name, weight in self.learner.model.named_parameters() if not weight.requires_grad)
-        weights = [(name, weight.cpu()) for name, weight in chain(self.learner.weights(), frozen) if self.world.is_main]
+        trained = {name: whole(weight.detach()).cpu() for name, weight in self.learner.trained.items()}
         if self.world.is_main:
             with self.folder.exporting(self.config.run.steps) as draft:
-                export(self.chat, weights, draft)
+                export(self.chat, trained, draft, self.plan.lora)
+            if self.plan.lora:
+                with replacing(self.folder.path / "adapter") as draft:
+                    export_adapter(self.plan.source, trained, draft, self.plan.lora)
 
     def _summarise(self, seconds: float) -> None:
         if not self.world.is_main:

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
-from support import SMOLVLM, Loaded, write_idefics3, write_qwen
+from support import SMOLVLM, Loaded, write_idefics3, write_qwen, write_qwen3_vl
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -21,9 +21,14 @@ def idefics3(tmp_path_factory):
     return Loaded(write_idefics3(tmp_path_factory.mktemp("idefics3")), max_pixels=64 * 64)  # 2 x 2 tiles
 
 
-@pytest.fixture(params=["qwen", "idefics3"])
+@pytest.fixture(scope="session")
+def qwen3(tmp_path_factory):
+    return Loaded(write_qwen3_vl(tmp_path_factory.mktemp("qwen3")), max_pixels=160 * 160)
+
+
+@pytest.fixture(params=["qwen", "qwen3", "idefics3"])
 def small(request):
-    """Each architecture, small and with random weights."""
+    """Each architecture that reads pictures, small and with random weights."""
     return request.getfixturevalue(request.param)
 
 

@@ -1,5 +1,6 @@
-"""Small random models of both architectures, and stock transformers as the oracle."""
+"""Small random models of every architecture, and stock transformers as the oracle."""
 
+import copy
 import json
 import shutil
 from functools import cached_property
@@ -24,6 +25,7 @@ from care.prompting import PromptConfig
 from care.sampler import Decoding, Sampler
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CPU = torch.device("cpu")
 
 
@@ -64,6 +66,37 @@ def write_qwen(folder, tied=False, **options):
     return _save_perturbed(transformers.Qwen2_5_VLForConditionalGeneration, config, folder, **options)
 
 
+def write_qwen3_vl(folder):
+    shutil.copytree(tiny_folder(), folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.safetensors"))
+    tiny = transformers.AutoConfig.from_pretrained(folder)
+    text = _text_sizes(tiny) | {"num_hidden_layers": 3}
+    text["rope_parameters"] = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [4, 2, 2]}
+    vision = {"depth": 3, "hidden_size": 32, "intermediate_size": 48, "num_heads": 2, "out_hidden_size": 48}
+    vision |= {"num_position_embeddings": 36, "deepstack_visual_indexes": [0, 1]}
+    ids = {key: value for key, value in tiny.to_dict().items() if key.endswith("_token_id")}
+    config = transformers.Qwen3VLConfig(text_config=text, vision_config=vision, **ids)
+    Qwen2VLImageProcessorPil(patch_size=16, image_mean=[0.5] * 3, image_std=[0.5] * 3).save_pretrained(folder)
+    return _save_perturbed(transformers.Qwen3VLForConditionalGeneration, config, folder)
+
+
+def write_text_model(folder, model_type, template=None, **settings):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_folder())
+    tokenizer.chat_template = template or (
+        "{% for m in messages %}{{ '<|im_start|>' + m.role + '\\n' + m.content + '<|im_end|>\\n' }}{% endfor %}"
+        "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
+    )
+    tokenizer.save_pretrained(folder)
+    sizes = _text_sizes(transformers.AutoConfig.from_pretrained(tiny_folder()))
+    config = transformers.AutoConfig.for_model(model_type, **sizes | settings)
+    return _save_perturbed(transformers.AutoModelForCausalLM.from_config, config, folder)
+
+
+def _text_sizes(tiny):
+    sizes = {"vocab_size": tiny.text_config.vocab_size, "hidden_size": 48, "intermediate_size": 80, "head_dim": 16}
+    sizes |= {"num_hidden_layers": 2, "num_attention_heads": 6, "num_key_value_heads": 2}
+    return sizes | {"bos_token_id": None, "eos_token_id": tiny.text_config.eos_token_id}
+
+
 def write_idefics3(folder):
     learned = json.loads((tiny_folder() / "tokenizer.json").read_bytes())["model"]
     tiles = [f"<row_{row}_col_{column}>" for row in range(1, 7) for column in range(1, 7)]
@@ -94,6 +127,13 @@ def write_idefics3(folder):
     return _save_perturbed(transformers.Idefics3ForConditionalGeneration, config, folder)
 
 
+def replica(model):
+    """A copy for inference. It shares a frozen tower, as a sampler's does with its learner."""
+    other = copy.deepcopy(model, {} if model.tower.trains else {id(model.tower): model.tower})
+    other.prepare_for_inference()
+    return other
+
+
 class Loaded:
     """A model as we load it, beside the same files as transformers loads them."""
 
@@ -101,8 +141,8 @@ class Loaded:
         self.source = locate(str(path))
         self.chat = Chat(self.source, PromptConfig(**settings).resolved(self.source.folder, on_gpu=False))
 
-    def fresh_model(self, train_tower=False):
-        return load_model(self.chat, CPU, train_tower)
+    def fresh_model(self, train_tower=False, **options):
+        return load_model(self.chat, CPU, train_tower, **options)
 
     @cached_property
     def model(self):
@@ -110,11 +150,15 @@ class Loaded:
 
     @cached_property
     def stock(self):
-        return transformers.AutoModelForImageTextToText.from_pretrained(self.source.folder, dtype=torch.float32).eval()
+        return self.stock_class.from_pretrained(self.source.folder, dtype=torch.float32).eval()
+
+    @property
+    def stock_class(self):
+        return getattr(transformers, "AutoModelFor" + ("ImageTextToText" if self.source.reads_pictures else "CausalLM"))
 
     def sampler(self, model=None, max_rows=64, prefill_tokens=2048, stop_ids=None):
         stop_ids = self.chat.text.stop_ids if stop_ids is None else frozenset(stop_ids)
-        return Sampler((model or self.model).replica(), stop_ids, max_rows, prefill_tokens)
+        return Sampler(replica(model or self.model), stop_ids, max_rows, prefill_tokens)
 
     def policy(self, model=None, max_tokens=8, temperature=1.0, stop_ids=None, **options):
         sampler = self.sampler(model, stop_ids=stop_ids)
@@ -138,11 +182,15 @@ class Loaded:
         messages = [{"role": "user", "content": content}]
         if system := self.chat.settings.system:
             messages.insert(0, {"role": "system", "content": [{"type": "text", "text": system}]})
-        is_qwen = self.source.config.model_type == "qwen2_5_vl"
+        if not self.source.reads_pictures:
+            messages = [message | {"content": message["content"][0]["text"]} for message in messages]
+        is_qwen = self.source.config.model_type != "idefics3"
         inputs = dict((self._qwen_inputs if is_qwen else self._idefics3_inputs)(messages, images))
         ids = torch.cat([inputs["input_ids"], torch.tensor([continuation], dtype=torch.long)], dim=1)
         inputs |= {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
-        if is_qwen:  # without it, transformers silently gives pictures the positions of text
+        if (
+            is_qwen and self.source.reads_pictures
+        ):  # without it, transformers silently gives pictures the positions of text
             inputs["mm_token_type_ids"] = (ids == self.source.config.image_token_id).int()
         return inputs
 
@@ -165,21 +213,27 @@ class Loaded:
             "<|image_pad|>"
         )
         size = {"shortest_edge": 56 * 56, "longest_edge": self.chat.settings.max_pixels}
-        pixels = Qwen2VLImageProcessorPil(size=size)(images, return_tensors="pt") if images else {}
+        pixels = {}
+        if images:
+            pixels = Qwen2VLImageProcessorPil.from_pretrained(self.source.folder, size=size)(
+                images, return_tensors="pt"
+            )
         for grid, after in zip(pixels.get("image_grid_thw", []), rest, strict=True):
             text += "<|image_pad|>" * (int(grid.prod()) // 4) + after
-        return {"input_ids": tokenizer(text, return_tensors="pt")["input_ids"], **pixels}
+        return {"input_ids": tokenizer(text, return_tensors="pt", add_special_tokens=False)["input_ids"], **pixels}
 
     def stock_logprobs(self, rollout, stock=None):
         """[chosen tokens], from one plain forward of the whole sequence."""
         logits = (stock or self.stock)(**self.stock_inputs(rollout.problem, rollout.ids)).logits[0]
-        logits = logits[-len(rollout.ids) - 1 : -1].index_fill(1, torch.tensor(self.chat.banned_ids), -torch.inf)
+        logits = logits[-len(rollout.ids) - 1 : -1].index_fill(
+            1, torch.tensor(self.chat.banned_ids, dtype=torch.long), -torch.inf
+        )
         logprobs = (logits / rollout.temperature).log_softmax(-1)
         return logprobs[range(len(rollout.ids)), rollout.ids][rollout.chosen]
 
     def stock_greedy(self, problem, max_tokens):
         inputs = self.stock_inputs(problem)
         output = self.stock.generate(
-            **inputs, do_sample=False, max_new_tokens=max_tokens, suppress_tokens=self.chat.banned_ids
+            **inputs, do_sample=False, max_new_tokens=max_tokens, suppress_tokens=self.chat.banned_ids or None
         )
         return output[0, inputs["input_ids"].shape[1] :].tolist()

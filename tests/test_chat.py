@@ -21,7 +21,11 @@ def test_text_that_spells_a_special_token_stays_text(small):
     plain = Loaded(small.source.folder, system="Hi", max_pixels=small.chat.settings.max_pixels)
     tricky, usual = loaded.chat.prompt(problem(1, SPECIAL + "{{ 1 }}")), plain.chat.prompt(problem(1))
     assert [id for id in tricky.ids if id in special] == [id for id in usual.ids if id in special]
-    assert small.chat.text.decode(tricky.ids.tolist())[0].count(SPECIAL) == 2
+    said = small.chat.text.decode(tricky.ids.tolist())[0]
+    assert SPECIAL in said and SPECIAL.replace("<image>", "") + "{{ 1 }}" in said  # beside pictures, it is our marker
+    alone = loaded.chat.prompt(problem(0, SPECIAL)).ids
+    assert small.chat.text.decode(alone.tolist())[0].count(SPECIAL) == 2
+    assert [id for id in alone if id in special] == [id for id in plain.chat.prompt(problem(0)).ids if id in special]
 
 
 @given(text=st.text(alphabet="ab <>/.é五😀\n", max_size=30))

@@ -6,24 +6,33 @@ import math
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from support import mixed_problems
 from torch.testing import assert_close
 
+from care.batching import moves
 from care.config import MemoryConfig, OptimConfig
 from care.distributed import World
 from care.learner import Learner
 from care.loss import Likelihood, TokenClip, kl_estimate
-from care.model.weights import _upstream
+from care.model.lora import Lora
+from care.model.weights import upstream
+from care.optimizer import AdamW
 from care.rollout import Sample
+from care.sampler import Sampler
+from care.sharding import whole
 
 
-def learner_for(model, **memory):
-    return Learner(model, OptimConfig(max_grad_norm=1e9, weight_decay=0), MemoryConfig(**memory), World())
+def learner_for(model, exact=None, **memory):
+    """`model` becomes its replica."""
+    weights, optim = dict((exact or model).named_parameters()), OptimConfig(max_grad_norm=1e9, weight_decay=0)
+    return Learner(model, lambda name, _: weights[name], optim, MemoryConfig(**memory), World())
 
 
 def gradients(learner, samples):
     seen = {}
-    learner.optimizer.register_step_pre_hook(lambda *_: seen.update({n: w.grad for n, w in learner.trained.items()}))
+    learner.optimizer.step = lambda lr: seen.update({name: whole(w.grad) for name, w in learner.trained.items()})
     learner.update(samples, lr=0.0)
     return seen
 
@@ -64,24 +73,25 @@ def pairs(loaded, ours, stock):
     """Each of our tensors, by parameter name, cut up and put beside transformers' parameter."""
     theirs = dict(stock.named_parameters())
     for name, tensor in ours.items():
-        for spellings, part in _upstream(loaded.source, name, tensor):
+        for spellings, part in upstream(loaded.source, name, tensor):
             (key,) = theirs.keys() & set(spellings)
             yield part, theirs[key]
 
 
-def nudge(loaded, model, stock, size):
+def nudge(loaded, learner, stock, size):
     """Move both models alike, away from the weights on disk."""
     with torch.no_grad():
-        for ours, theirs in pairs(loaded, dict(model.named_parameters()), stock):
+        for ours, theirs in pairs(loaded, learner.trained, stock):
             theirs.copy_(ours.add_(size * torch.randn_like(ours)))
+    learner.refresh_replica()
 
 
 @pytest.mark.parametrize(("train_tower", "kl"), [(True, 0.0), (True, 0.5), (False, 0.5)])
 def test_shared_prefix_gradients_equal_the_plain_ones(small, train_tower, kl):
-    model, stock, samples = small.fresh_model(train_tower), copy.deepcopy(small.stock), varied_samples(small, kl)
-    nudge(small, model, stock, 0.01)
-    learner = learner_for(model, logit_rows=16)
-    learner.reference = small.model.replica()
+    stock, samples = copy.deepcopy(small.stock), varied_samples(small, kl)
+    learner = learner_for(small.fresh_model(train_tower), logit_rows=16, recompute=not kl)
+    learner.set_reference()
+    nudge(small, learner, stock, 0.01)
     ours = gradients(learner, samples)
     plain_loss(small, stock, samples, reference=small.stock if kl else None).backward()
 
@@ -103,7 +113,8 @@ def test_gradient_is_the_same_for_any_micro_batch_size(small, tokens):
 def test_several_updates_use_the_old_policy_and_denominators_of_their_own(qwen):
     samples = [sample for sample in varied_samples(qwen) if isinstance(sample.term, TokenClip)]
     learner, stock = learner_for(qwen.fresh_model(True)), copy.deepcopy(qwen.stock)
-    learner.optimizer = torch.optim.SGD(learner.trained.values())  # AdamW would magnify rounding in tiny gradients
+    sgd = torch.optim.SGD(learner.trained.values(), lr=0.3)  # AdamW would magnify rounding in tiny gradients
+    learner.optimizer.step = lambda lr: sgd.step()
     metrics = learner.update(samples, lr=0.3, updates=2)
 
     optimizer = torch.optim.SGD(stock.parameters(), lr=0.3)
@@ -125,27 +136,98 @@ def test_no_work_for_rollouts_with_no_gradient(qwen):
     learner.model.decoder.register_forward_hook(lambda _, args, __: rows.append(len(args[0])))
     rollouts = [rollout for group in qwen.policy(stop_ids=[]).sample(mixed_problems(), 2) for rollout in group]
     samples = [Sample(rollout, TokenClip(), np.array([0, 0, 1, 0, 0, 0, 0, 0.0])) for rollout in rollouts]
-    assert not learner.update(samples, lr=0.1)["loss"] and not rows and not learner.optimizer.state
+    assert not learner.update(samples, lr=0.1)["loss"] and not rows and not learner.optimizer.state["steps"]
 
     rollouts[0].advantage = 1.0
     assert learner.update(samples, lr=0.1)["loss"] == [pytest.approx(-1 / len(samples))]  # the rest still count
     assert rows == [len(rollouts[0].prompt.ids) + 2]
 
 
-def test_the_sampler_follows_an_update(small):
-    model = small.fresh_model(train_tower=True)
-    policy, learner = small.policy(model, temperature=0.6), learner_for(model)
+@pytest.mark.parametrize("lora", [None, Lora(4, 8)])
+def test_the_sampler_follows_an_update_and_has_its_weights_back_from_the_reference(small, lora):
+    learner, policy = learner_for(small.fresh_model(True, lora=lora)), small.policy(temperature=0.6)
+    learner.set_reference()
 
-    def gap():
-        samples = [Sample.sequence_mean(rollout, TokenClip()) for (rollout,) in policy.sample(mixed_problems(), 1)]
+    def update(lr):
+        samples = [
+            Sample.sequence_mean(rollout, TokenClip(kl=0.1)) for (rollout,) in policy.sample(mixed_problems(), 1)
+        ]
         for sample in samples:
             sample.rollout.advantage = 1.0
-        return max(learner.update(samples, lr=1e-3)["sampler_gap"])
+        return learner.update(samples, lr)
 
-    assert gap() < 1e-4
-    assert gap() > 1e-2  # stale
-    policy.sampler.model.follow(learner.weights())
-    assert gap() < 1e-4
+    first = update(1e-2)
+    assert max(first["sampler_gap"]) < 1e-4 and max(first["kl"]) < 1e-9
+    assert max(update(0)["sampler_gap"]) > 1e-2  # this policy still samples from the weights on disk
+    policy.sampler = Sampler(learner.replica, policy.sampler.stop_ids, 64, 2048)
+    last = update(0)
+    assert max(last["sampler_gap"]) < 1e-4 and max(last["kl"]) > 1e-3
+
+
+@pytest.mark.parametrize("offload", [False, True])
+def test_adamw_equals_torchs(offload):
+    ours = {name: torch.randn(5, 3, requires_grad=True) for name in "ab"}
+    theirs, config = copy.deepcopy(ours), OptimConfig(weight_decay=0.1, beta2=0.95)
+    optimizer = AdamW(ours, config, offload)
+    stock = torch.optim.AdamW(theirs.values(), lr=0.01, betas=(0.9, 0.95), weight_decay=0.1)
+    for _ in range(4):
+        for name in ours:
+            ours[name].grad = theirs[name].grad = torch.randn(5, 3)
+        optimizer.step(0.01)
+        stock.step()
+    assert_close(ours, theirs)
+
+
+@pytest.fixture
+def process_group():
+    """Mixed precision makes one, even for one process."""
+    yield
+    torch.distributed.destroy_process_group()
+
+
+def test_in_bf16_small_steps_add_up_from_the_exact_weights(qwen, process_group):
+    learner, name = learner_for(qwen.fresh_model(dtype=torch.bfloat16), qwen.model), "decoder.norm.weight"
+    start, samples = qwen.model.get_parameter(name).detach(), varied_samples(qwen)[:4]
+    assert_close(whole(learner.trained[name]), start, atol=0, rtol=0)
+    for _ in range(10):
+        learner.update(samples, lr=1e-6)  # near 1, bf16 has steps of 4e-3
+    assert (whole(learner.trained[name]) - start).abs().median().item() == pytest.approx(1e-5, rel=0.1)
+    assert {weight.dtype for weight in learner.replica.parameters()} == {torch.bfloat16}
+    assert learner.model.tower is learner.replica.tower
+
+
+def test_bf16_gradients_point_the_way_of_fp32s(small, process_group):
+    samples = varied_samples(small)
+    exact = gradients(learner_for(small.fresh_model(True)), samples)
+    mixed = gradients(learner_for(small.fresh_model(True, dtype=torch.bfloat16), recompute=True), samples)
+    exact, mixed = (torch.cat([each.flatten() for each in grads.values()]) for grads in (exact, mixed))
+    assert mixed.dtype == torch.float32 and 0 < (mixed - exact).norm() < 0.08 * exact.norm()
+
+
+def test_recomputation_keeps_fewer_activations(small):
+    def kept(recompute):
+        learner, sizes = learner_for(small.fresh_model(True), recompute=recompute), []
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: sizes.append(x.numel()) or x, lambda x: x):
+            learner.update(samples, lr=0.0)
+        return sum(sizes)
+
+    samples = varied_samples(small)
+    assert kept(True) < kept(False) / 2
+
+
+@given(costs=st.lists(st.lists(st.integers(0, 50), max_size=8), min_size=1, max_size=6))
+def test_balancing_never_makes_the_fullest_rank_fuller(costs):
+    moved, loads = moves(costs), [0] * len(costs)
+    for rank, own in enumerate(costs):
+        for item, cost in enumerate(own):
+            loads[moved.get((rank, item), rank)] += cost
+    assert max(loads) <= max(map(sum, costs))
+    assert max(loads) - min(loads) <= 2 * max((cost for own in costs for cost in own), default=0)
+
+
+def test_balancing_feeds_an_idle_rank_and_leaves_even_ranks_alone():
+    assert moves([[30, 20, 10], []]) == {(0, 0): 1}
+    assert moves([[30, 20], [25, 24]]) == {}
 
 
 def test_a_gradient_that_is_not_finite_changes_nothing(qwen):

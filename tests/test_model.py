@@ -8,16 +8,16 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
-from support import SMOLVLM, Loaded, problem, write_qwen
+from support import SMOLLM, SMOLVLM, Loaded, problem, write_qwen, write_text_model
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from care.data import generate
 from care.errors import InputError
+from care.model.export import export
 from care.model.head import Head
 from care.model.linear import Linear
 from care.model.source import locate
-from care.model.weights import export
 
 
 def assert_same_logits(loaded, problem, atol=1e-4):
@@ -55,6 +55,58 @@ def test_real_smolvlm_greedy_equals_generate(smolvlm):
     assert [rollout.ids for (rollout,) in groups] == [smolvlm.stock_greedy(problem, 16) for problem in problems]
 
 
+LLAMA3_ROPE = {"rope_type": "llama3", "rope_theta": 500.0, "factor": 8.0, "original_max_position_embeddings": 64}
+
+
+@pytest.mark.parametrize(
+    ("model_type", "settings"),
+    [
+        ("llama", {}),
+        ("llama", {"rope_parameters": LLAMA3_ROPE | {"low_freq_factor": 1.0, "high_freq_factor": 4.0}}),
+        ("qwen2", {"tie_word_embeddings": True}),
+        ("qwen3", {}),
+    ],
+)
+def test_text_models_equal_transformers_and_export(tmp_path, model_type, settings):
+    loaded = Loaded(write_text_model(tmp_path / "base", model_type, **settings), system="Be brief.")
+    assert_same_logits(loaded, problem(0))
+    ((rollout,),) = loaded.policy(max_tokens=20, temperature=0).sample([problem(0)], 1)
+    assert rollout.ids == loaded.stock_greedy(problem(0), 20)
+    export(loaded.chat, dict(loaded.model.named_parameters()), tmp_path / "out")
+    assert_close(Loaded(tmp_path / "out").stock.state_dict(), loaded.stock.state_dict(), atol=0, rtol=0)
+    with pytest.raises(InputError, match=r"line 3: this row has a picture, and .* reads only text"):
+        loaded.chat.prompt(problem(1, origin="rows.jsonl, line 3"))
+
+
+def test_real_smollm_equals_transformers():
+    loaded, question = Loaded(SMOLLM), problem(0, "What is 17 + 25?")
+    assert loaded.model.tied
+    assert_same_logits(loaded, question, atol=2e-3)
+    ((rollout,),) = loaded.policy(max_tokens=12, temperature=0).sample([question], 1)
+    assert rollout.ids == loaded.stock_greedy(question, 12)
+
+
+@pytest.mark.parametrize("opening", ["", "<think>\n"])
+def test_a_thinking_models_template_leaves_the_think_block_to_the_reply(tmp_path, opening):
+    template = (
+        "{% for m in messages %}{{ m.role }}:{{ '<think></think>' if m.role == 'assistant' }}"
+        "{{ m.content }};{% endfor %}{% if add_generation_prompt %}{{ 'assistant:" + opening + "' }}{% endif %}"
+    )
+    chat = Loaded(write_text_model(tmp_path, "qwen3", template), template="{question}").chat
+    assert chat.text.decode(chat.prompt(problem(0, "Why?")).ids.tolist())[0] == "user:Why?;assistant:"
+    assert chat.reply_lead == ""
+
+
+def test_bf16_is_close_to_fp32_and_its_logits_are_not_rounded(small):
+    model, prompt = small.fresh_model(dtype=torch.bfloat16), small.chat.prompt(problem(2))
+    assert {weight.dtype for weight in model.parameters()} == {torch.bfloat16}
+    states = small.states(prompt, model=model)
+    assert (states.float() - small.states(prompt)).abs().mean() < 0.03
+    exact = (states.double() @ model.head.weight.double().T / 0.7).index_fill(1, model.head.banned, -torch.inf)
+    with torch.no_grad():
+        assert_close(model.head.distribution(states, 0.7), exact.log_softmax(-1).float(), atol=1e-4, rtol=0)
+
+
 @pytest.mark.parametrize("options", [{"tied": True}, {"max_shard_size": "300KB"}, {"save_original_format": False}])
 def test_tied_sharded_and_renamed_checkpoints(tmp_path, options):
     loaded = Loaded(write_qwen(tmp_path, **options))
@@ -62,24 +114,25 @@ def test_tied_sharded_and_renamed_checkpoints(tmp_path, options):
     assert_same_logits(loaded, problem(1))
 
 
-@pytest.mark.parametrize("name", ["qwen", "idefics3", "tied"])
-def test_export_loads_in_transformers_with_the_trained_logits(request, tmp_path, name):
+@pytest.mark.parametrize("name", ["qwen", "qwen3", "idefics3", "tied"])
+def test_export_loads_in_transformers_with_the_trained_logits(request, tmp_path, monkeypatch, name):
+    monkeypatch.setattr("care.model.export._FILE_BYTES", 200_000)
     base = Loaded(write_qwen(tmp_path / "base", tied=True)) if name == "tied" else request.getfixturevalue(name)
     model = base.fresh_model(train_tower=True)
     with torch.no_grad():
         for weight in model.parameters():
             weight += 0.01 * torch.randn_like(weight)
-    export(base.chat, model.named_parameters(), tmp_path / "out")
+    export(base.chat, dict(model.named_parameters()), tmp_path / "out")
 
     stock, report = transformers.AutoModelForImageTextToText.from_pretrained(tmp_path / "out", output_loading_info=True)
-    assert not any(report.values())
+    assert not any(report.values()) and len(list(tmp_path.glob("out/*.safetensors"))) > 1
     ours = base.logits(base.chat.prompt(problem(2)), model)
     assert_close(ours, stock(**base.stock_inputs(problem(2))).logits[0], atol=1e-4, rtol=0)
     assert Loaded(tmp_path / "out").chat.settings == base.chat.settings
 
 
 def test_real_export_keeps_full_precision_and_the_pixel_budget(smolvlm, tmp_path):
-    export(smolvlm.chat, smolvlm.model.named_parameters(), tmp_path / "out")
+    export(smolvlm.chat, dict(smolvlm.model.named_parameters()), tmp_path / "out")
     assert transformers.AutoModelForImageTextToText.from_pretrained(tmp_path / "out").dtype == torch.float32
     inputs = transformers.AutoProcessor.from_pretrained(tmp_path / "out")(
         text="<image>", images=[[problem(1).images[0]()]], return_tensors="pt"
@@ -161,6 +214,7 @@ def edited(source, folder, change):
     ("change", "message"),
     [
         (lambda c: c.update(model_type="qwen3_vl_moe"), "architecture 'qwen3_vl_moe' is not supported"),
+        (lambda c: c.update(model_type="qwen3_5"), "architecture 'qwen3_5' is not supported"),
         (lambda c: c["text_config"]["rope_parameters"].update(rope_type="linear", factor=2.0), "rope type 'linear'"),
         (lambda c: c["text_config"].update(hidden_act="gelu"), "activation 'gelu'"),
         (lambda c: c.update(quantization_config={"quant_method": "awq"}), "quantised"),

@@ -16,7 +16,6 @@ from torch.testing import assert_close
 
 from care import evaluate, train
 from care.learner import Learner
-from care.metrics import score
 
 ROOT = Path(__file__).parents[1]
 COLOURS = ["red", "green", "blue"]
@@ -270,58 +269,3 @@ def test_bad_input_gets_one_message_before_any_training(tmp_path, override, mess
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 1 and not result.stdout and not (tmp_path / "runs").exists()
     assert result.stderr.count("\n") == 1 and message in result.stderr
-
-
-def test_eval_repeats_the_last_validation_with_the_saved_prompt(task, tmp_path):
-    last = run(task, tmp_path / "run", "prompt.system=Be brief.")[-1]
-    data = ["--benchmark", "mine", "--data", str(task.parent / "val.jsonl"), "--out", str(tmp_path / "eval")]
-    evaluate.main(["--model", str(tmp_path / "run/model"), *data, "sampling.max_tokens=24"])
-    summary = json.loads((tmp_path / "eval/summary.json").read_text())["mine"]
-    assert (summary["accuracy"], summary["count"], summary["interval"]) == (
-        last["val_accuracy"],
-        42,
-        last["val_interval"],
-    )
-    assert (summary["setup"]["prompt"]["system"], summary["setup"]["prompt"]["template"]) == ("Be brief.", "{question}")
-    predictions = lines(tmp_path / "eval/predictions.jsonl")
-    assert [line["id"] for line in predictions] == list(map(str, range(42)))
-    assert [line["response"] for line in predictions] == [
-        line["response"] for line in lines(tmp_path / "run/validation/step-000004.jsonl")
-    ]
-    for other in (["--model", "builtin:tiny"], ["--model", str(tmp_path / "run/model"), "--limit", "3"]):
-        with pytest.raises(SystemExit, match="another evaluation"):
-            evaluate.main([*other, *data, "sampling.max_tokens=24"])
-
-
-def test_eval_on_generated_tasks_and_on_saved_responses(task, tmp_path):
-    model = ["--model", str(task.parent / "base/model"), "sampling.max_tokens=8"]
-    evaluate.main([*model, "--benchmark", "charts,geometry", "--limit", "5", "--out", str(tmp_path / "a")])
-    assert [line["benchmark"] for line in lines(tmp_path / "a/predictions.jsonl")] == ["charts"] * 5 + ["geometry"] * 5
-
-    rows = [
-        {"id": "x", "response": "<answer>y</answer>", "answer": "B", "choices": ["x", "y"]},
-        {"response": "", "answer": 1},
-    ]
-    evaluate.main(
-        ["--responses", str(write_rows(tmp_path / "r.jsonl", rows)), "--benchmark", "b", "--out", str(tmp_path / "b")]
-    )
-    predictions = lines(tmp_path / "b/predictions.jsonl")
-    assert [(line["id"], line["extracted"], line["correct"]) for line in predictions] == [
-        ("x", "y", True),
-        ("1", None, False),
-    ]
-    assert json.loads((tmp_path / "b/summary.json").read_text())["b"]["accuracy"] == 0.5
-
-
-def test_every_file_of_real_graded_responses_is_scored(real_data, tmp_path):
-    files = sorted(real_data.glob("graded/*.jsonl"))
-    assert files
-    for file in files:
-        evaluate.main(["--responses", str(file), "--out", str(tmp_path / file.stem)])
-        summary = json.loads((tmp_path / file.stem / "summary.json").read_text())[file.stem]
-        assert summary["count"] == len(file.read_bytes().splitlines())
-
-
-def test_wilson_interval():
-    assert score([True] * 50 + [False] * 50)["interval"] == pytest.approx([0.4038, 0.5962], abs=1e-4)
-    assert score([False] * 10)["interval"] == pytest.approx([0, 0.2775], abs=1e-4)

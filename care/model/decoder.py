@@ -1,9 +1,9 @@
-"""A Llama or Qwen2 decoder over flat rows: one forward for prefill, decoding and training.
+"""A Llama, Qwen2 or Qwen3 decoder over flat rows: one forward for prefill, decoding and training.
 
 Names are upstream's, except that q, k, v and gate, up are each one matrix here; `weights.py` joins and splits them.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -11,22 +11,7 @@ from torch import Tensor, nn
 from .attention import Attention
 from .linear import Linear
 from .rope import Rope, rotate
-
-
-@dataclass(frozen=True)
-class Shape:
-    vocab: int
-    width: int
-    mlp_width: int
-    layers: int
-    heads: int
-    kv_heads: int
-    head_dim: int
-    qkv_bias: bool
-    norm_eps: float
-    rope_theta: float
-    rope_sections: tuple[int, ...] | None
-    context: int
+from .shape import Shape
 
 
 class SelfAttention(nn.Module):
@@ -35,12 +20,18 @@ class SelfAttention(nn.Module):
         self.shape, self.layer = shape, layer
         self.qkv_proj = Linear(shape.width, (shape.heads + 2 * shape.kv_heads) * shape.head_dim, bias=shape.qkv_bias)
         self.o_proj = Linear(shape.heads * shape.head_dim, shape.width, bias=False)
+        if shape.qk_norm:
+            self.q_norm, self.k_norm = (nn.RMSNorm(shape.head_dim, shape.norm_eps) for _ in "qk")
 
     def forward(self, x: Tensor, cos: Tensor, sin: Tensor, attention: Attention) -> Tensor:
         heads, kv_heads = self.shape.heads, self.shape.kv_heads
         qkv = self.qkv_proj(x).view(len(x), -1, self.shape.head_dim)
-        qk, v = qkv.split_with_sizes([heads + kv_heads, kv_heads], dim=1)
-        q, k = rotate(qk, cos, sin).split_with_sizes([heads, kv_heads], dim=1)
+        if self.shape.qk_norm:
+            q, k, v = qkv.split_with_sizes([heads, kv_heads, kv_heads], dim=1)
+            q, k = rotate(self.q_norm(q), cos, sin), rotate(self.k_norm(k), cos, sin)
+        else:
+            qk, v = qkv.split_with_sizes([heads + kv_heads, kv_heads], dim=1)
+            q, k = rotate(qk, cos, sin).split_with_sizes([heads, kv_heads], dim=1)
         return self.o_proj(attention(self.layer, q, k, v).flatten(1))
 
 
@@ -72,13 +63,20 @@ class Decoder(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.embed_tokens = nn.Embedding(shape.vocab, shape.width)
-        self.rope = Rope(shape.head_dim, shape.rope_theta, shape.rope_sections)
+        self.rope = Rope(shape.rope_frequencies, shape.rope_axes)
         self.layers = nn.ModuleList(Layer(shape, layer) for layer in range(shape.layers))
         self.norm = nn.RMSNorm(shape.width, shape.norm_eps)
 
-    def forward(self, x: Tensor, positions: Tensor, attention: Attention) -> Tensor:
-        """Embeddings [rows, width] at positions [3, rows] -> last-layer states [rows, width]"""
-        cos, sin = self.rope(positions)
-        for layer in self.layers:
+    def forward(
+        self, x: Tensor, positions: Tensor, attention: Attention, deepstack: Sequence[tuple[Tensor, Tensor]] = ()
+    ) -> Tensor:
+        """Embeddings [rows, width] at positions [3, rows] -> last-layer states [rows, width]
+
+        `deepstack` has, for each of the first layers, some rows and what is added to them after it.
+        """
+        cos, sin = self.rope(positions, x.dtype)
+        for depth, layer in enumerate(self.layers):
             x = layer(x, cos, sin, attention)
+            if depth < len(deepstack):
+                x = x.index_add(0, *deepstack[depth])
         return self.norm(x)

@@ -1,6 +1,6 @@
 """The output layer. Sampler, learner and reference all get their distribution here, so it cannot differ."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -19,35 +19,52 @@ class Head(Linear):
 
     def distribution(self, states: Tensor, temperature: float) -> Tensor:
         """[rows, vocab] log-probabilities, without gradient."""
-        return _logits(states / temperature, self.weight, self.banned).log_softmax(-1)
+        return _logits(states, self.weight, self.banned, temperature).log_softmax(-1)
 
     def logprobs(self, states: Tensor, targets: Tensor, temperatures: Tensor, chunk: int) -> Tensor:
         """[rows] log-probabilities of the targets. At most `chunk` rows of logits exist, forward or backward."""
-        return _ChunkedLogprobs.apply(states / temperatures[:, None], self.weight, self.banned, targets, chunk)
+        return _ChunkedLogprobs.apply(states, self.weight, self.banned, targets[:, None], temperatures[:, None], chunk)
 
 
-def _logits(states: Tensor, weight: Tensor, banned: Tensor) -> Tensor:
-    return product(states, weight).float().index_fill_(1, banned, -torch.inf)
+def _logits(states: Tensor, weight: Tensor, banned: Tensor, temperature: Tensor | float) -> Tensor:
+    """In fp32: between 16 and 32, bf16 has steps of 0.125, which would move a probability by up to 6%."""
+    if weight.dtype == torch.float32:
+        logits = product(states / temperature, weight)
+    elif weight.is_cuda:
+        logits = torch.mm(states, weight.T, out_dtype=torch.float32).div_(temperature)
+    else:
+        logits = product(states.float() / temperature, weight.float())
+    return logits.index_fill_(1, banned, -torch.inf)
 
 
 class _ChunkedLogprobs(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, states: Tensor, weight: Tensor, banned: Tensor, targets: Tensor, chunk: int) -> Tensor:
-        ctx.save_for_backward(states, weight, banned, targets)
+    def forward(
+        ctx: Any, states: Tensor, weight: Tensor, banned: Tensor, targets: Tensor, temperatures: Tensor, chunk: int
+    ) -> Tensor:
+        ctx.save_for_backward(states, weight, banned, targets, temperatures)
         ctx.chunk = chunk
-        parts = zip(states.split(chunk), targets[:, None].split(chunk), strict=True)
-        return torch.cat([_logits(rows, weight, banned).log_softmax(-1).gather(1, ids)[:, 0] for rows, ids in parts])
+        return torch.cat(
+            [
+                _logits(rows, weight, banned, temperature).log_softmax(-1).gather(1, ids)[:, 0]
+                for rows, ids, temperature in _chunks(chunk, states, targets, temperatures)
+            ]
+        )
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        states, weight, banned, targets = ctx.saved_tensors
-        grad_states, grad_weight = [], None
-        for rows, ids, scale in zip(
-            *(x.split(ctx.chunk) for x in (states, targets[:, None], grad[:, None])), strict=True
-        ):
-            # d log p[id] / d logits = one_hot(id) − p
-            grad_logits = _logits(rows, weight, banned).softmax(-1).mul_(-scale).scatter_add_(1, ids, scale)
+        states, weight, banned, targets, temperatures = ctx.saved_tensors
+        grad_states, grad_weight, scales = [], None, grad[:, None] / temperatures
+        for rows, ids, temperature, scale in _chunks(ctx.chunk, states, targets, temperatures, scales):
+            # d log p[id] / d logits = (one_hot(id) − p) / temperature
+            p = _logits(rows, weight, banned, temperature).softmax(-1)
+            grad_logits = p.mul_(-scale).scatter_add_(1, ids, scale).to(weight.dtype)
             grad_states.append(product(grad_logits, weight.T))
-            part = product(grad_logits.T, rows.T)
-            grad_weight = part if grad_weight is None else grad_weight.add_(part)
-        return torch.cat(grad_states), grad_weight, None, None, None
+            if ctx.needs_input_grad[1]:
+                part = product(grad_logits.T, rows.T)
+                grad_weight = part if grad_weight is None else grad_weight.add_(part)
+        return torch.cat(grad_states), grad_weight, None, None, None, None
+
+
+def _chunks(rows: int, *columns: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    return zip(*(column.split(rows) for column in columns), strict=True)

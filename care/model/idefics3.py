@@ -56,7 +56,9 @@ class Tower(vision.Tower):
         adopt_linears(self)
 
     def forward(self, pictures: Sequence[Picture]) -> list[Tensor]:
-        tiles = torch.cat([picture.pixels for picture in pictures]).to(self.vision_model.device)
+        tiles = torch.cat([picture.pixels for picture in pictures]).to(
+            self.vision_model.device, self.vision_model.dtype
+        )
         features = self.connector(self.vision_model(pixel_values=tiles).last_hidden_state)  # [tiles, tokens, width]
         return [part.flatten(0, 1).clone() for part in features.split([len(picture.pixels) for picture in pictures])]
 

@@ -25,11 +25,6 @@ def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return F.linear(x, weight, bias)
 
 
-def for_inference(weight: Tensor) -> Tensor:
-    """A copy of the weight in the layout that `product` reads fastest. It cannot be trained."""
-    return torch.ops.mkldnn._reorder_linear_weight(weight, 16) if _suits_onednn(weight) else weight.clone()
-
-
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -53,6 +48,14 @@ class Linear(nn.Linear):
         if torch.is_grad_enabled():
             return (_Product.apply if _suits_onednn(weight) else F.linear)(x, weight, self.bias)
         return product(x, weight, self.bias)
+
+    @torch.no_grad()
+    def hold(self, weight: Tensor) -> None:
+        """Take this weight, in the layout that `product` reads fastest. The layer then cannot train."""
+        if _suits_onednn(weight):
+            self.weight = nn.Parameter(torch.ops.mkldnn._reorder_linear_weight(weight.detach(), 16), False)
+        elif weight is not self.weight:
+            self.weight.copy_(weight)
 
 
 def adopt_linears(module: nn.Module) -> None:

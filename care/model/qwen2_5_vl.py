@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -43,13 +43,15 @@ class _PatchEmbedding(nn.Module):
         self.proj = proj
 
     def forward(self, patches: Tensor) -> Tensor:
-        return F.linear(patches, self.proj.weight.flatten(1))
+        return F.linear(patches.to(self.proj.weight.dtype), self.proj.weight.flatten(1), self.proj.bias)
 
 
 class Tower(vision.Tower):
+    encoder: ClassVar[Any] = Qwen2_5_VisionTransformerPretrainedModel
+
     def __init__(self, config: Any) -> None:
         super().__init__(config)
-        self.visual = Qwen2_5_VisionTransformerPretrainedModel._from_config(config.vision_config, dtype=torch.float32)
+        self.visual = self.encoder._from_config(config.vision_config, dtype=torch.float32)
         self.visual.patch_embed = _PatchEmbedding(self.visual.patch_embed.proj)
         adopt_linears(self)
 
@@ -58,8 +60,11 @@ class Tower(vision.Tower):
         grids = [picture.grid for picture in pictures]
         patches = torch.cat([picture.pixels for picture in pictures]).to(device)
         grid_thw = torch.tensor([(1, rows * merge, columns * merge) for rows, columns in grids], device=device)
-        features = self.visual(patches, grid_thw=grid_thw).pooler_output
+        features = self._features(self.visual(patches, grid_thw=grid_thw))
         return [part.clone() for part in features.split([rows * columns for rows, columns in grids])]
+
+    def _features(self, output: Any) -> Tensor:
+        return output.pooler_output
 
     def blank(self) -> Picture:
         patch_values = self.visual.patch_embed.proj.weight.shape[1:].numel()

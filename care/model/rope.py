@@ -1,26 +1,46 @@
 """Rotary positions on three axes (time, row, column). In a text model every frequency reads the first."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 
+def frequencies(head_dim: int, parameters: Mapping[str, Any]) -> tuple[float, ...]:
+    values = 1 / parameters["rope_theta"] ** (torch.arange(0, head_dim, 2) / head_dim)
+    if parameters["rope_type"] == "llama3":  # waves that turned only a few times in the first context are slowed down
+        turns = values * parameters["original_max_position_embeddings"] / (2 * math.pi)
+        low, high = parameters["low_freq_factor"], parameters["high_freq_factor"]
+        values = torch.lerp(values / parameters["factor"], values, ((turns - low) / (high - low)).clamp(0, 1))
+    return tuple(values.tolist())
+
+
+def axes_in_runs(sections: Sequence[int]) -> tuple[int, ...]:
+    """Qwen2.5-VL: time takes the fastest frequencies, then rows, then columns."""
+    return tuple(axis for axis, count in enumerate(sections) for _ in range(count))
+
+
+def axes_in_turn(sections: Sequence[int], count: int) -> tuple[int, ...]:
+    """Qwen3-VL: the axes take turns until rows and columns have their share, and time has the rest."""
+    return tuple(index % 3 if index // 3 < sections[index % 3] else 0 for index in range(count))
+
+
 class Rope(nn.Module):
     frequencies: Tensor
     axes: Tensor
 
-    def __init__(self, head_dim: int, theta: float, sections: Sequence[int] | None) -> None:
+    def __init__(self, frequencies: Sequence[float], axes: Sequence[int]) -> None:
         super().__init__()
-        axes = torch.repeat_interleave(torch.tensor(sections or [head_dim // 2]))  # the axis that each frequency reads
-        self.register_buffer("frequencies", 1 / theta ** (torch.arange(0, head_dim, 2) / head_dim), persistent=False)
-        self.register_buffer("axes", axes, persistent=False)
+        self.register_buffer("frequencies", torch.tensor(frequencies), persistent=False)
+        self.register_buffer("axes", torch.tensor(axes), persistent=False)
 
-    def forward(self, positions: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, positions: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """[3, rows] -> cos and sin, each [rows, 1, head_dim]. The sine carries the rotation's sign."""
         angles = (positions[self.axes].T * self.frequencies)[:, None]
-        cos, sin = angles.cos(), angles.sin()
+        cos, sin = angles.cos().to(dtype), angles.sin().to(dtype)  # the angles themselves need fp32
         return torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import importlib
 import json
+from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +13,19 @@ from typing import Any
 from huggingface_hub import snapshot_download
 from huggingface_hub.utils import disable_progress_bars
 
+from ..data import Problem
 from ..errors import InputError
-from .decoder import Shape
+from .shape import Shape, read_shape
 
 TINY = "builtin:tiny"
-ARCHITECTURES = {"idefics3": "SmolVLM", "qwen2_5_vl": "Qwen2.5-VL"}  # each has a file of its name in this folder
+_FAMILIES = {  # a config's model_type, and its file in this folder
+    "idefics3": "idefics3",
+    "qwen2_5_vl": "qwen2_5_vl",
+    "qwen3_vl": "qwen3_vl",
+    "llama": "text_only",
+    "qwen2": "text_only",
+    "qwen3": "text_only",
+}
 SMALL_FILES = ["*.json", "*.jinja", "merges.txt", "tokenizer.model"]
 
 
@@ -30,7 +39,20 @@ class Source:
     @property
     def family(self) -> ModuleType:
         """The architecture's file: its PREFIXES, Preprocessor and Tower."""
-        return importlib.import_module(f".{self.config.model_type}", __package__)
+        return importlib.import_module(f".{_FAMILIES[self.config.model_type]}", __package__)
+
+    @property
+    def reads_pictures(self) -> bool:
+        return _FAMILIES[self.config.model_type] != "text_only"
+
+    @property
+    def tied(self) -> bool:
+        """Whether the output layer is the embedding. As in transformers, the outer config decides."""
+        return bool(getattr(self.config, "tie_word_embeddings", False))
+
+    def check(self, problems: Iterable[Problem]) -> None:
+        if not self.reads_pictures and (problem := next((problem for problem in problems if problem.images), None)):
+            raise InputError(f"{problem.origin}: this row has a picture, and {self.path} reads only text")
 
     def weight_files(self) -> list[Path]:
         index = self.folder / "model.safetensors.index.json"
@@ -67,9 +89,8 @@ def locate(path: str) -> Source:
     if not (folder / "config.json").is_file():
         raise InputError(f"{path}: there is no config.json, so this is not a model's folder")
     model_type = read_json(folder / "config.json").get("model_type")
-    if model_type not in ARCHITECTURES:
-        known = " and ".join(f"{name} ({key})" for key, name in ARCHITECTURES.items())
-        raise InputError(f"{path}: the architecture {model_type!r} is not supported; these are: {known}")
+    if model_type not in _FAMILIES:
+        raise InputError(f"{path}: the architecture {model_type!r} is not supported; these are: {', '.join(_FAMILIES)}")
 
     from transformers import AutoConfig  # takes seconds, which a mistyped path should not wait for
 
@@ -77,7 +98,7 @@ def locate(path: str) -> Source:
         config = AutoConfig.from_pretrained(folder)
     except Exception as error:  # its checks raise many kinds, some of them straight from Exception
         raise InputError(f"{folder / 'config.json'}: {' '.join(str(error).split())}") from None
-    return Source(path, folder, config, _shape(path, config))
+    return Source(path, folder, config, read_shape(path, config))
 
 
 def read_json(file: Path) -> dict[str, Any]:
@@ -96,34 +117,3 @@ def _download(path: str, patterns: list[str], revision: str | None = None, quiet
         raise InputError(
             f"{path}: no such folder, and no such model could be fetched from the hub ({reason})"
         ) from None
-
-
-def _shape(path: str, config: Any) -> Shape:
-    text = config.text_config
-    rope = text.rope_parameters
-    unsupported = {
-        f"the decoder {text.model_type!r}": text.model_type not in ("llama", "qwen2_5_vl_text"),
-        f"the rope type {rope['rope_type']!r}": rope["rope_type"] not in ("default", "mrope"),
-        f"the activation {text.hidden_act!r}": text.hidden_act != "silu",
-        "sliding-window attention": "sliding_attention" in (getattr(text, "layer_types", None) or ()),
-        "a bias on every projection": getattr(text, "attention_bias", False) or getattr(text, "mlp_bias", False),
-        "a quantised checkpoint": getattr(config, "quantization_config", None),
-    }
-    for feature, present in unsupported.items():
-        if present:
-            raise InputError(f"{path}: {feature} is not supported")
-    is_qwen = text.model_type != "llama"
-    return Shape(
-        vocab=text.vocab_size,
-        width=text.hidden_size,
-        mlp_width=text.intermediate_size,
-        layers=text.num_hidden_layers,
-        heads=text.num_attention_heads,
-        kv_heads=text.num_key_value_heads,
-        head_dim=getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads,
-        qkv_bias=is_qwen,
-        norm_eps=text.rms_norm_eps,
-        rope_theta=rope["rope_theta"],
-        rope_sections=tuple(rope.get("mrope_section", (16, 24, 24))) if is_qwen else None,
-        context=text.max_position_embeddings,
-    )

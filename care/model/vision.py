@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -40,7 +41,10 @@ class Tower(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, pictures: Sequence[Picture]) -> list[Tensor]:
-        """Per picture, [its tokens, width]. These are not views, which could lose FSDP's hooks."""
+        """Per picture, [its tokens, width], and `width` more for each of the first layers that takes a part.
+
+        These are not views, which could lose FSDP's hooks.
+        """
 
     @abstractmethod
     def blank(self) -> Picture:
@@ -48,7 +52,12 @@ class Tower(nn.Module, ABC):
 
     @property
     def trains(self) -> bool:
-        return next(self.parameters()).requires_grad
+        return any(weight.requires_grad for weight in islice(self.parameters(), 1))
+
+    @property
+    def blocks(self) -> nn.ModuleList:
+        """The encoder's layers."""
+        return max((module for module in self.modules() if isinstance(module, nn.ModuleList)), key=len)
 
     def features(self, pictures: Sequence[Picture]) -> list[Tensor]:
         """Each distinct picture is encoded once: in one call if the tower trains, and otherwise once for good."""

@@ -1,0 +1,39 @@
+"""Pictures are decoded and resized in threads, ahead of the prompt that needs them."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from weakref import WeakValueDictionary
+
+from ..data import PictureError, Problem, load_image
+from ..data.problem import ImageSource
+from ..rollout import Picture
+from .vision import Preprocessor
+
+
+class Pictures:
+    def __init__(self, preprocessor: Preprocessor, budget: tuple[int, int]) -> None:
+        self._preprocessor, self._budget = preprocessor, budget
+        self._threads = ThreadPoolExecutor(min(8, os.cpu_count() or 1), "pictures")
+        self._ahead: dict[ImageSource, Future[Picture]] = {}
+        self._live: WeakValueDictionary[str, Picture] = WeakValueDictionary()  # so that equal pixels are held once
+
+    def read_ahead(self, problems: Sequence[Problem]) -> None:
+        """Start on these problems' pictures, and let go of all others."""
+        before, self._ahead = self._ahead, {}
+        for source in dict.fromkeys(source for problem in problems for source in problem.images):
+            self._ahead[source] = before.pop(source, None) or self._threads.submit(self._read, source, "")
+        for unwanted in before.values():
+            unwanted.cancel()
+
+    def get(self, source: ImageSource, origin: str) -> Picture:
+        ahead = self._ahead.get(source)
+        if ahead is None or isinstance(ahead.exception(), PictureError):  # read again, for a message with this row
+            return self._read(source, origin)
+        return ahead.result()
+
+    def _read(self, source: ImageSource, origin: str) -> Picture:
+        image = load_image(source, origin)
+        key = hashlib.sha256(repr((image.size, self._budget)).encode() + image.tobytes()).hexdigest()
+        return self._live.get(key) or self._live.setdefault(key, self._preprocessor.picture(image, key))
