@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[1]
 # A module may import from its own package and from lower layers.
 LAYERS = [
     "train evaluate data_command",
+    "curation",
     "trainer evaluation",
     "plan config_file validation skips",
     "judge",

@@ -1,0 +1,116 @@
+"""Whether two pictures are the same one, perhaps saved again or resized.
+
+No short hash can tell: two bar charts from one template are nearer each other than a chart is to its own JPEG. So a
+thumbnail only finds suspects, and the pictures themselves decide, by their largest local difference. Compression
+spreads a small error everywhere, and a changed digit makes a large one in one place.
+"""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from ..data import load_image
+from ..data.problem import ImageSource
+
+# Differences are in levels of 255.
+_THUMBNAIL, _THUMBNAIL_GAP = 32, 24
+_OUTLINE = 16  # the side of the still smaller picture by which neighbours are ranked
+_DETAIL, _DETAIL_GAP = 1024, 26  # re-encoding was seen to leave up to 20, and one changed digit at least 47
+_NEIGHBOURS, _SUSPECTS = 32, 4  # thumbnails and whole pictures compared for each picture, which bounds the work
+_WINDOW = 512  # rows of about the same brightness that each row of a group is compared with
+_LEGIBLE = 128  # a picture shrunk to less than this, and to less than half, could be any of many
+
+
+@dataclass(frozen=True, slots=True)
+class Sketch:
+    source: ImageSource
+    size: tuple[int, int]
+    digest: bytes  # of the pixels
+    thumbnail: np.ndarray  # [32, 32], grey
+    is_blank: bool
+
+    @property
+    def outline(self) -> np.ndarray:
+        """[256], with a mean of 0."""
+        cell = _THUMBNAIL // _OUTLINE
+        means = self.thumbnail.reshape(_OUTLINE, cell, _OUTLINE, cell).mean(axis=(1, 3), dtype=np.float32).ravel()
+        return means - means.mean()
+
+
+def sketch(source: ImageSource, origin: str = "") -> Sketch:
+    image = load_image(source, origin)
+    grey = image.convert("L")
+    levels = np.flatnonzero(grey.histogram())
+    thumbnail = np.asarray(grey.resize((_THUMBNAIL, _THUMBNAIL), Image.Resampling.BILINEAR))
+    digest = hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest()
+    return Sketch(source, image.size, digest, thumbnail, is_blank=bool(levels[-1] - levels[0] <= _DETAIL_GAP))
+
+
+def are_same(one: Sketch, other: Sketch) -> bool:
+    return one.digest == other.digest or (_may_be_same(one, other) and _agree_in_detail(one, other))
+
+
+def suspects(rows: Sequence[Sequence[Sketch]]) -> Iterator[tuple[int, int]]:
+    """Pairs of rows whose pictures may all be the same. Each row has the same number of pictures, at least one."""
+    thumbnails = np.array([[each.thumbnail for each in row] for row in rows], dtype=np.int16).reshape(len(rows), -1)
+    order = np.argsort(thumbnails.sum(axis=1), kind="stable")
+    thumbnails = thumbnails[order]
+    for place in range(1, len(rows)):
+        start = max(0, place - _WINDOW)
+        gaps = np.abs(thumbnails[start:place] - thumbnails[place]).max(axis=1)
+        for other in np.argsort(gaps, kind="stable")[:_SUSPECTS]:
+            if gaps[other] <= _THUMBNAIL_GAP:
+                yield int(order[start + other]), int(order[place])
+
+
+class Gallery:
+    """Pictures among which to look for another."""
+
+    def __init__(self, sketches: Sequence[Sketch]) -> None:
+        self._sketches = sketches
+        self._by_digest = {each.digest: index for index, each in reversed(list(enumerate(sketches)))}
+        self._distinct = np.array(sorted(self._by_digest.values()), dtype=int)
+        self._outlines = np.array([sketches[index].outline for index in self._distinct]).reshape(-1, _OUTLINE**2)
+        self._half_squares = (self._outlines**2).sum(axis=1) / 2
+
+    def find(self, wanted: Sketch) -> int | None:
+        if wanted.digest in self._by_digest:
+            return self._by_digest[wanted.digest]
+        # Not `@`, whose own threads would fight with the callers'.
+        distances = self._half_squares - np.einsum("ij,j->i", self._outlines, wanted.outline)
+        nearest = np.argpartition(distances, _NEIGHBOURS)[:_NEIGHBOURS] if len(distances) > _NEIGHBOURS else None
+        neighbours = self._distinct if nearest is None else self._distinct[nearest]
+        gaps = sorted((_gap(wanted.thumbnail, self._sketches[index].thumbnail), int(index)) for index in neighbours)
+        return next((index for _, index in gaps[:_SUSPECTS] if are_same(wanted, self._sketches[index])), None)
+
+
+def _may_be_same(one: Sketch, other: Sketch) -> bool:
+    return _gap(one.thumbnail, other.thumbnail) <= _THUMBNAIL_GAP
+
+
+def _agree_in_detail(one: Sketch, other: Sketch) -> bool:
+    images = [load_image(each.source).convert("YCbCr") for each in (one, other)]
+    shared = np.minimum(*(image.size for image in images))
+    if shared.max() < min(_LEGIBLE, max(max(image.size) for image in images) // 2):
+        return False
+    size = np.ceil(shared * min(1, _DETAIL / shared.max())).astype(int)
+
+    def agree(resample: Image.Resampling) -> bool:
+        left, right = (image.resize(tuple(size), resample).split() for image in images)
+        # JPEG keeps less of the colour than of the brightness, so colour is compared more coarsely.
+        bands = zip(left, right, (2, 8, 8), strict=True)
+        return all(_gap(_shrunk(a, factor), _shrunk(b, factor)) <= _DETAIL_GAP for a, b, factor in bands)
+
+    # Resizing by dropping pixels leaves jagged lines, which only the same resizing makes again.
+    return agree(Image.Resampling.LANCZOS) or (images[0].size != images[1].size and agree(Image.Resampling.NEAREST))
+
+
+def _shrunk(band: Image.Image, factor: int) -> np.ndarray:
+    return np.asarray(band.resize((-(-band.width // factor), -(-band.height // factor)), Image.Resampling.BILINEAR))
+
+
+def _gap(one: np.ndarray, other: np.ndarray) -> int:
+    return int(np.abs(one.astype(np.int16) - other).max())

@@ -1,0 +1,56 @@
+"""A problem's text without what copying changes: case, spacing, punctuation, picture markers, the options' layout."""
+
+import re
+import string
+import unicodedata
+from typing import NamedTuple
+
+from ..data import Problem
+
+_MARKUP = re.compile(r"<image ?\d*>|\\(?:left|right|text|mathrm|boxed)\b|\\[()\[\]]")
+_CJK = "\u3040-\u9fff"  # written without spaces, so each character is a word
+# Signs and decimal points stay: "3 - 1.5" and "3 + 15" are different questions.
+_WORD = re.compile(rf"\d*\.?\d+!?|[{_CJK}]|[^\W\d_{_CJK}]+|[^\w\s.,;:?!`\"“”‘’$\\{{}}。、]")
+_LABEL = re.compile(r"(?<![^\s;])(?:\(([A-Z])\)[.:]?|([A-Z])[.:)])")
+_HEADING = re.compile(r"(?:^| )(?:choices|options|选 项)$")
+
+
+class Wording(NamedTuple):
+    """Each text is its words, joined by single spaces."""
+
+    stem: str  # the question without its options
+    options: tuple[str, ...]
+    answer: str  # the option's text, where the gold is its letter
+    answers: frozenset[str]  # every way to give the answer: the letter, the text, the aliases
+
+
+def wording(problem: Problem) -> Wording:
+    stem, listed = (problem.question, problem.choices) if problem.choices else _split_options(problem.question)
+    options = tuple(map(words, listed))
+    by_letter = dict(zip(string.ascii_lowercase, options, strict=False))
+    golds = [words(gold) for gold in problem.golds]
+    texts = [gold if gold in options else by_letter.get(gold.strip("( )")) or gold for gold in golds]
+    return Wording(_HEADING.sub("", words(stem)), options, texts[0], frozenset([*golds, *texts]) - {""})
+
+
+def words(text: str) -> str:
+    plain = _MARKUP.sub(" ", unicodedata.normalize("NFKC", text)).casefold().replace("−", "-").replace("’", "'")
+    return " ".join(_WORD.findall(plain))
+
+
+def _split_options(question: str) -> tuple[str, tuple[str, ...]]:
+    """Options written into the question: the last run of at least two labels such as `A.`, `(B)` or `C:`."""
+    run: list[re.Match[str]] = []
+    found: list[re.Match[str]] = []
+    for label in _LABEL.finditer(question):
+        place = string.ascii_uppercase.index(label[1] or label[2])
+        if place == 0:
+            run = [label]
+        elif place == len(run):
+            run.append(label)
+            found = run
+    if not found:
+        return question, ()
+    ends = [*(label.start() for label in found[1:]), len(question)]
+    options = tuple(question[label.end() : end] for label, end in zip(found, ends, strict=True))
+    return question[: found[0].start()], options

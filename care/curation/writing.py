@@ -1,0 +1,72 @@
+"""Problems as a folder that stands alone: train.jsonl, and each picture once, byte for byte as it came."""
+
+import hashlib
+import io
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from ..data import Problem, image_bytes, load_problems
+from ..data.fields import fold
+from ..data.problem import ImageSource
+from ..data.schemas import OURS, ROLES, recognise
+from ..data.stored import Stored
+from ..errors import InputError
+from .survey import in_threads
+
+ROWS = "train.jsonl"
+_OPTIONAL = ("system", "reasoning", "response", "mistake")
+_texts = attrgetter("id", "question", "golds", "choices", *_OPTIONAL)
+
+
+def write_problems(problems: Sequence[Problem], folder: Path, name_parts: bool) -> None:
+    def line(problem: Problem) -> str:
+        def plain(value: Any) -> str:  # parquet has bytes, dates and decimals, and JSON has none
+            return _stored(value, folder, problem.origin) if isinstance(value, Stored) else str(value)
+
+        # An empty column is written too, or the reader would look for its role among the extra ones.
+        row = {"id": problem.id, "question": problem.question, "answer": problem.answer or None}
+        images = [_stored(source, folder, problem.origin) for source in problem.images]
+        ours: dict[str, Any] = row | {"aliases": problem.aliases, "choices": problem.choices, "images": images}
+        ours |= {name: value for name in _OPTIONAL if (value := getattr(problem, name)) is not None}
+        extra = {"dataset": problem.dataset, **problem.extra} if name_parts else dict(problem.extra)
+        return json.dumps(_joined(ours, extra), default=plain) + "\n"
+
+    with (folder / ROWS).open("w", encoding="utf-8") as file:
+        file.writelines(in_threads(line, problems, "writing"))
+    for problem, copy in zip(problems, load_problems(str(folder / ROWS), "train", needs_answer=False), strict=True):
+        if _texts(copy) != _texts(problem) or len(copy.images) != len(problem.images):
+            raise InputError(f"{problem.origin}: this row would not read back as it is, so nothing was written")
+
+
+def _joined(ours: dict[str, Any], extra: dict[str, Any]) -> dict[str, Any]:
+    """An extra column keeps its name, unless the reader would take it for ours, or for the mark of another schema."""
+    row = dict(ours)
+    for name, value in extra.items():
+        while (
+            name in row
+            or fold(name) in ROLES
+            or (fold(name) in ROLES["images"] and value and not ours["images"])
+            or recognise((*row, name), False) is not OURS
+        ):
+            name = f"source_{name}"
+        row[name] = value
+    return row
+
+
+def _stored(source: ImageSource, folder: Path, origin: str) -> str:
+    """Named by its content. Some .png files hold a JPEG, so the ending comes from the content too."""
+    content, ending = image_bytes(source, origin), "bin"
+    with suppress(OSError, ValueError, Image.DecompressionBombError), Image.open(io.BytesIO(content)) as image:
+        ending = str(image.format).lower()
+    digest = hashlib.sha256(content).hexdigest()[:32]
+    name = f"images/{digest[:2]}/{digest}.{ending}"
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError), (folder / name).open("xb") as file:
+        file.write(content)
+    return name
