@@ -69,10 +69,10 @@ def _message(fields: Fields, name: str, message: Any) -> tuple[str, str]:
     if not isinstance(message, dict):
         raise fields.error(f"{name!r} must be a list of messages, and holds {repr(message)[:60]}")
     role, content = message.get("role") or message.get("from"), message.get("content", message.get("value"))
-    if str(role).lower() not in _ROLES:
+    if not (ours := _ROLES.get(str(role).strip().lower())):
         raise fields.error(f"{name!r} has a message from {role!r:.60}; the roles are {', '.join(_ROLES)}")
     parts = content if isinstance(content, list) else [content or ""]
-    return _ROLES[str(role).lower()], "".join([_part(fields, name, part) for part in parts])
+    return ours, "".join([_part(fields, name, part) for part in parts])
 
 
 def _part(fields: Fields, name: str, part: Any) -> str:

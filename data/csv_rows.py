@@ -14,19 +14,8 @@ from .row import MAX_ROW, CommaNumber, Row, text_lines, too_long
 
 _SEPARATORS = ",;\t|"
 _LOOK_AHEAD = 30  # the records among which the header is sought
-_USUAL_NAMES = {
-    "id",
-    "index",
-    "question",
-    "problem",
-    "query",
-    "prompt",
-    "answer",
-    "label",
-    "response",
-    "image",
-    "images",
-}
+_TEXT_NAMES = {"question", "problem", "query", "prompt", "response"}
+_USUAL_NAMES = {*_TEXT_NAMES, "id", "index", "answer", "label", "image", "images"}  # alone, one of these may be a value
 _COMMA_NUMBER = re.compile(r"\W?\d[\d.]*,\d+\s?\W?")
 
 
@@ -95,9 +84,8 @@ def _find_header(path: Path, separator: str) -> _Header:
     width = median_low(len(cells) for _, cells in records)
 
     def merit(record: tuple[int, list[str]]) -> tuple[int, bool]:
-        usual = len(_USUAL_NAMES.intersection(cell[:20].lower() for cell in record[1]))
-        wide = len(record[1]) >= width
-        return usual if wide or usual > 1 else 0, wide
+        usual = _USUAL_NAMES.intersection(cell[:20].lower() for cell in record[1])
+        return len(usual) if len(usual) > 1 else len(usual & _TEXT_NAMES), len(record[1]) >= width
 
     line, cells = header = max(records, key=merit)
     as_wide = sum(len(other) == len(cells) for _, other in records) if len(cells) > 1 else 0

@@ -40,10 +40,10 @@ class Fields:
         """Whether the column is there, even if empty."""
         return _find(self.row.fields, name) is not _ABSENT
 
-    def need(self, name: str) -> None:
+    def need(self, name: str, hint: str = "") -> None:
         if not self.has(name):
             names = ", ".join(column[:40] for column in list(self.row.fields)[:30]) or "none"
-            raise self.error(f"the field {name!r} is missing (the row has {names})")
+            raise self.error(f"the field {name!r} is missing (the row has {names}){hint}")
 
     def value(self, name: str) -> Any:
         """As it is stored; None if it is absent."""
@@ -94,8 +94,8 @@ class Fields:
 
         A path is sought in each of `folders`, by default the file's own, and then in an images.zip there.
         """
-        found = [self._image(name, item, folders or (self.row.folder,)) for item in self.items(name)]
-        return tuple(filter(None, found))
+        folders = folders or (self.row.folder,)
+        return tuple([source for item in self.items(name) if (source := self._image(name, item, folders))])
 
     def as_text(self, name: str, value: Any) -> str:
         if type(value) is str:
@@ -181,8 +181,8 @@ def _find_file(name: str, folders: Sequence[Path]) -> tuple[ImageSource, int] | 
     """The picture and its size. A folder may itself be a zip file."""
     for spelling in (name, name.replace("\\", "/")) if "\\" in name else (name,):  # as Windows writes paths
         for folder in folders:
-            if status := _file_status(path := folder / spelling):
-                return path, status.st_size
+            if status := _file_status(os.path.join(folder, spelling)):  # noqa: PTH118 - a Path would keep the text
+                return folder / spelling, status.st_size
     name = posixpath.normpath(name.replace("\\", "/"))
     for folder in folders:
         archive = folder if folder.suffix == ".zip" else folder / "images.zip"
@@ -193,9 +193,9 @@ def _find_file(name: str, folders: Sequence[Path]) -> tuple[ImageSource, int] | 
     return None
 
 
-def _file_status(path: Path) -> os.stat_result | None:
+def _file_status(path: str | Path) -> os.stat_result | None:
     try:
-        status = path.stat()
+        status = os.stat(path)  # noqa: PTH116
     except (OSError, ValueError):
         return None
     return status if stat.S_ISREG(status.st_mode) else None

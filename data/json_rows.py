@@ -12,6 +12,8 @@ from .row import MAX_ROW, Row, WrittenNumber, check_text, open_text, text_lines,
 DECODER = json.JSONDecoder(parse_float=WrittenNumber)
 _CHUNK = 1 << 20
 _SPACE = re.compile(r"\s*")
+_LIST_OF_OBJECTS = re.compile(r"\[\s*\{")
+_WRAPPERS = ("data", "rows")
 
 
 def json_rows(path: Path) -> Iterator[Row]:
@@ -25,6 +27,9 @@ def json_rows(path: Path) -> Iterator[Row]:
             yield from _keyed(document)
         else:
             yield from _lines(path)
+            return
+        if document.peek():
+            raise document.error("Extra data after the end")
 
 
 def _lines(path: Path) -> Iterator[Row]:
@@ -36,7 +41,7 @@ def _lines(path: Path) -> Iterator[Row]:
         try:
             fields = DECODER.decode(line)
         except (ValueError, RecursionError) as error:
-            cause = f"{error.msg} at column {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
+            cause = _cause(error.msg, line, error.pos) if isinstance(error, json.JSONDecodeError) else error
             raise DataError(f"{origin}: not valid JSON ({cause}); each line must be one whole object") from None
         yield _row(origin, fields, folder)
 
@@ -48,23 +53,32 @@ def _listed(document: "_Document") -> Iterator[Row]:
 
 
 def _keyed(document: "_Document") -> Iterator[Row]:
-    """A mapping whose first value is no object is itself the one row."""
+    """A mapping whose first value is no object is itself the one row, unless it wraps a list of rows."""
     name, folder = str(document.path), document.path.parent
     single: dict[str, Any] = {}
+    wraps = False
     for number in document.items("{", "}"):
         if document.peek() != '"':
             raise document.error("Expecting a name in double quotes")
         key = document.value()
         document.take(":")
+        if key in _WRAPPERS and document.peek() == "[" and document.list_holds_objects():
+            wraps = True
+            yield from _listed(document)
+            continue
         value = document.value()
-        if single or (number == 1 and not isinstance(value, dict)):
+        if single or wraps or (number == 1 and not isinstance(value, dict)):
             single[key] = value
         else:
             row = _row(f"{name}, row {key!r}", value, folder)
             row.fields.setdefault("id", key)
             yield row
-    if single:
+    if single and not wraps:
         yield Row(name, single, folder)
+
+
+def _cause(fault: str, text: str, at: int) -> str:
+    return f"{fault.removesuffix(' at')} at {text[max(0, at - 15) : at + 15].strip()!r}"
 
 
 def _row(origin: str, fields: Any, folder: Path) -> Row:
@@ -91,8 +105,6 @@ class _Document:
             number += 1
             yield number
         self.take(closing)
-        if self.peek():
-            raise self.error("Extra data after the end")
 
     def peek(self) -> str:
         """The next character that is not space; none at the end of the file."""
@@ -122,6 +134,11 @@ class _Document:
                     self.at = end
                     return value
 
+    def list_holds_objects(self) -> bool:
+        if len(self.text) - self.at < _CHUNK:
+            self._read_on()
+        return bool(_LIST_OF_OBJECTS.match(self.text, self.at))
+
     def has_a_row_a_line(self) -> bool:
         """Whether the first line is a whole object, and another follows."""
         while "\n" not in (start := self.text[self.at :].rstrip()):
@@ -134,7 +151,7 @@ class _Document:
         return True
 
     def error(self, cause: str) -> DataError:
-        return DataError(f"{self._place()}: not valid JSON ({cause})")
+        return DataError(f"{self._place()}: not valid JSON ({_cause(cause, self.text, self.at)})")
 
     def _may_be_cut(self, error: json.JSONDecodeError) -> bool:
         return error.msg.startswith("Unterminated string") or error.pos >= len(self.text) - len("-Infinity")

@@ -62,7 +62,7 @@ def _binary_columns(file: Any) -> list[str]:
 
 def _read(file: Any, path: Path, columns: list[str], limit: int) -> Iterator[dict[str, Any]]:
     """`limit` is held against a row group's mean before it is read, and against each row before Python holds it."""
-    done = 0
+    done, most = 0, 1024 if limit == MAX_ROW else 16  # a repeated picture is stored once, so `size` may understate
     for index in range(file.num_row_groups):
         group = file.metadata.row_group(index)
         if not group.num_rows:
@@ -71,7 +71,7 @@ def _read(file: Any, path: Path, columns: list[str], limit: int) -> Iterator[dic
         size = sum(chunk.total_uncompressed_size for chunk in chunks if _column_of(chunk, columns)) // group.num_rows
         if size > limit:
             raise _over(f"{path}, row {done + 1}" + f" to {done + group.num_rows}" * (group.num_rows > 1), limit)
-        count = max(1, min(1024, _BATCH_BYTES // (size + 1)))
+        count = max(1, min(most, _BATCH_BYTES // (size + 1)))
         for batch in file.iter_batches(count, row_groups=[index], columns=columns, use_threads=False):
             for row in range(len(batch) if batch.nbytes > limit else 0):
                 if batch.slice(row, 1).nbytes > limit:

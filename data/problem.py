@@ -45,5 +45,14 @@ class Problem:
     @property
     def row(self) -> dict[str, Any]:
         """What a user's own reward gets: the file's other columns, and ours under their usual names."""
-        ours = {"id": self.id, "question": self.question, "answer": self.answer or None, "images": list(self.images)}
-        return {**self.extra, **ours, "choices": self.choices and list(self.choices), "aliases": list(self.aliases)}
+        optional = {name: getattr(self, name) for name in ("system", "reasoning", "response", "mistake")}
+        return {
+            **self.extra,
+            **{name: text for name, text in optional.items() if text},
+            "id": self.id,
+            "question": self.question,
+            "answer": self.answer or self.extra.get("answer"),  # one that is not text, such as a box, is kept there
+            "aliases": list(self.aliases),
+            "choices": self.choices and list(self.choices),
+            "images": list(self.images),
+        }

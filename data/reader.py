@@ -1,20 +1,22 @@
 """From rows to problems. Every field is checked, and every picture is seen to exist."""
 
+import gc
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from .conversation import Exchange, exchanges, stated_answer, unboxed
 from .fields import MAX_CHOICES, Fields, fold, is_empty
-from .problem import DataError, ImageSource, Problem
+from .problem import ImageSource, Problem
 from .row import Row
 from .schemas import OURS, SEVERAL, Schema, assign, recognise
 from .stored import Stored
 
 _PICTURE_NAME = re.compile(r"(decoded_)?(image|img|picture|photo|figure)s?(_?(\d+|(path|file|name|filename|url)s?))?")
-_CHATS = {"verl", "ShareGPT", "chat", "prompt"}
 
 
 @dataclass(frozen=True)
@@ -38,15 +40,18 @@ class Reader:
     def __post_init__(self) -> None:
         self._layouts: dict[tuple[tuple[str, ...], bool], _Layout] = {}
         self._origins: dict[str, str] = {}  # by id
+        self._last_sought: object = None
+        self._last_found: tuple[ImageSource, ...] = ()
         self._unseen = {name for column in self.columns.values() for name in column.split(SEVERAL) if name}
 
     def read(self, rows: Iterable[Row]) -> list[Problem]:
         problems: list[Problem] = []
-        for index, row in enumerate(rows):
-            fields = Fields(row)
-            if self._unseen:
-                self._unseen = {name for name in self._unseen if not fields.has(name)}
-            problems += self._problems(fields, self._layout(row), index)
+        with _collector_paused():
+            for index, row in enumerate(rows):
+                fields = Fields(row)
+                if self._unseen:
+                    self._unseen = {name for name in self._unseen if not fields.has(name)}
+                problems += self._problems(fields, self._layout(row), index)
         for name in sorted(self._unseen):  # some rows may lack a column of the map, but if all do it is misspelt
             fields.need(name)
         return problems
@@ -71,14 +76,18 @@ class Reader:
         reasoning, mistake = optional("reasoning"), optional("mistake")
         images = self._images(fields, layout)
         choices = _choices(fields, columns["choices"]) if "choices" in columns else None
-        golds = _golds(fields, layout)
-        if golds or turns[-1].response is None:  # the gold is the last turn's, and the others are its context
-            turns = turns[-1:] if golds else [turn for turn in turns if turn.response] or turns
+        golds = _golds(fields, layout, self.needs_answer)
+        if len(turns) > 1:  # a gold is the last turn's, and the others are then only its context
+            turns = turns[-1:] if golds else [turn for turn in turns if turn.response]
         for turn in turns:
             answer = golds[0] if golds else stated_answer(turn.response) if turn.response else ""
             if not answer and self.needs_answer:
-                fields.text(columns.get("answer", "answer"))
-                raise fields.error(f"{columns['answer']!r} is empty")
+                if turn.response:
+                    raise fields.error(
+                        "its reply gives no answer, in <answer> or \\boxed{}, so it can serve only for SFT"
+                    )
+                fields.need(name := columns.get("answer", "answer"), "; name it by adding ,answer=COLUMN to the source")
+                raise fields.error(f"{name!r} is empty")
             yield Problem(
                 id=self._unique(id.strip() if id else str(index), fields, layout.schema is OURS and len(turns) == 1),
                 question=turn.question,
@@ -99,26 +108,19 @@ class Reader:
     def _turns(self, fields: Fields, layout: _Layout) -> list[Exchange]:
         name = layout.columns.get("question", "question")
         value = fields.value(name)
-        if value is None and not fields.has(name):
-            try:
-                fields.need(name)
-            except DataError as error:
-                raise DataError(f"{error}; name the column by adding ,question=COLUMN to the source") from None
-        in_a_cell = layout.schema.name in _CHATS and isinstance(value, str) and value.startswith("[{")
+        if value is None:
+            fields.need(name, "; name it by adding ,question=COLUMN to the source")
+        in_a_cell = layout.schema.chat and isinstance(value, str) and value.startswith("[{")
         if isinstance(value, list) or (in_a_cell and isinstance(fields.items(name)[0], dict)):
             return exchanges(fields, name)
         return [Exchange(None, fields.text(name), None)]
 
     def _images(self, fields: Fields, layout: _Layout) -> tuple[ImageSource, ...]:
-        schema, folder = layout.schema, fields.row.folder
+        schema = layout.schema
         images: tuple[ImageSource, ...] = ()
         if column := layout.columns.get("images"):
-            if self.image_dir:
-                folders = [self.image_dir, folder / self.image_dir]
-            else:
-                folders = [folder / name if name else folder for name in schema.folders] + [Path()] * schema.from_cwd
             for name in column.split(SEVERAL):
-                images += fields.images(name, folders)
+                images += self._found(fields, name, schema)
         elif schema.picture and "images" not in self.columns:
             images = Fields(fields.row._replace(fields={"images": schema.picture})).images()
         if fields.unread.get("videos") or fields.unread.get("video"):
@@ -131,6 +133,14 @@ class Reader:
                     )
         return images
 
+    def _found(self, fields: Fields, name: str, schema: Schema) -> tuple[ImageSource, ...]:
+        """Several questions often follow one another on a picture, which is then sought once."""
+        key = fields.value(name), fields.row.folder, schema
+        if key != self._last_sought:
+            folders = _folders(fields.row.folder, self.image_dir, schema.folders, schema.from_cwd)
+            self._last_sought, self._last_found = key, fields.images(name, folders)
+        return self._last_found
+
     def _unique(self, id: str, fields: Fields, strict: bool) -> str:
         """Other trainers ignore ids, so their files may repeat one; it then gets its number in the file."""
         if id in self._origins:
@@ -141,19 +151,42 @@ class Reader:
         return self.id_prefix + id
 
 
-def _golds(fields: Fields, layout: _Layout) -> tuple[str, ...]:
-    """The answer and its aliases; nothing if the row has no answer."""
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Problems hold no cycles, and the collector would search the growing pile for them again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@lru_cache(maxsize=16)
+def _folders(folder: Path, image_dir: Path | None, inside: tuple[str, ...], from_cwd: bool) -> list[Path]:
+    if image_dir:
+        return [image_dir, folder / image_dir]
+    return [folder / name for name in inside] + [Path()] * from_cwd
+
+
+def _golds(fields: Fields, layout: _Layout, needs_answer: bool) -> tuple[str, ...]:
+    """The answer and its aliases; nothing if the row has no answer that is text."""
     name = layout.columns.get("answer")
-    value = fields.value(name) if name else None
+    if not name or (value := fields.value(name)) is None or (not needs_answer and is_empty(value)):
+        return ()
     if isinstance(value, dict) and "target" in value:  # verl's search recipes
         value = value["target"]
-    if not name or value is None:
+    listed = layout.schema is not OURS or name.lower() != "answer"  # in ours, a list could mean any of these or all
+    if listed and isinstance(value, str) and value.startswith(("['", '["')):  # a list that was saved in a CSV cell
+        value = fields.items(name)
+    values = value if listed and isinstance(value, list) else [value]
+    if isinstance(values[0] if values else None, list | dict):
+        if needs_answer:
+            raise fields.error(f"{name!r} must be text or a number, not {value!r:.60}; other answers go in 'aliases'")
+        fields.unread["answer"] = value  # for a user's own reward
         return ()
-    if not isinstance(value, list):
-        value = [value]
-    elif fold(name) == "answer" and layout.schema is OURS:  # it could mean any of these, or all of them
-        raise fields.error("'answer' must be text or a number, not a list; put other right answers in 'aliases'")
-    golds = [fields.as_text(name, gold).strip() for gold in value]
+    golds = [fields.as_text(name, gold).strip() for gold in values]
     if layout.schema.boxed:
         golds = [unboxed(gold) for gold in golds]
     if "aliases" in layout.columns and any(golds):

@@ -30,6 +30,7 @@ class Schema:
     folders: tuple[str, ...] = ("",)  # where pictures are, from the file's folder
     from_cwd: bool = False  # its own trainer reads paths from the working directory, so that is tried too
     picture: str | None = None  # the name of a picture that lies beside the file and that no column names
+    chat: bool = False  # its question may be a list of messages
     boxed: bool = False  # its answers come in \boxed{}
 
 
@@ -42,12 +43,16 @@ CHARTQA_TRACES = Schema(
 )
 _SCHEMAS = (
     Schema(
-        "verl", ("prompt", "reward_model"), {"question": "prompt", "answer": "reward_model.ground_truth"}, from_cwd=True
+        "verl",
+        ("prompt", "reward_model"),
+        {"question": "prompt", "answer": "reward_model.ground_truth"},
+        from_cwd=True,
+        chat=True,
     ),
-    Schema("ShareGPT", ("conversations",), {"question": "conversations"}, from_cwd=True),
+    Schema("ShareGPT", ("conversations",), {"question": "conversations"}, from_cwd=True, chat=True),
     Schema("ViRL39K", ("qid", "question", "image"), {"id": "qid"}, boxed=True),
     OURS,
-    Schema("chat", ("messages",), {"question": "messages"}, from_cwd=True),
+    Schema("chat", ("messages",), {"question": "messages"}, from_cwd=True, chat=True),
     # Its `system` is the annotator's operating system.
     Schema("Geometry3K", ("annotat_text",), {"question": "annotat_text", "system": ""}, picture="img_diagram.png"),
     Schema(
@@ -63,7 +68,7 @@ _SCHEMAS = (
         folders=("png", ""),
     ),
     Schema("ChartQA on the hub", ("query", "label"), {"question": "query", "answer": "label"}),
-    Schema("prompt", ("prompt",), {"question": "prompt"}, from_cwd=True),
+    Schema("prompt", ("prompt",), {"question": "prompt"}, from_cwd=True, chat=True),
 )
 
 

@@ -15,7 +15,7 @@ from .problem import DataError, Problem
 from .reader import Reader
 from .rows import read_files
 from .schemas import ROLES
-from .splits import SUFFIXES, suffix
+from .splits import SUFFIXES, is_split, suffix
 
 GENERATED = "generated:"
 JOIN = " + "
@@ -33,6 +33,7 @@ class Part:
     @property
     def name(self) -> str:
         path = Path(self.location.removeprefix(GENERATED)).absolute()
+        path = path.parent if is_split(path.name) else path
         stem = Path(path.name.removesuffix(".gz")).stem if suffix(path.name) in SUFFIXES else path.name
         return self.options.get("name") or stem
 
