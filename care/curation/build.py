@@ -25,6 +25,7 @@ from .survey import Row, survey
 from .writing import write_problems
 
 _REASONS = ("fault", "benchmark picture", "benchmark question", "duplicate")
+_SKIP = "; mend them, or add --skip-faults to leave those rows out"
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Recipe:
 def build(recipe: Recipe, out: Path) -> None:
     _check_request(recipe.source, out)
     names = _benchmark_names(recipe.benchmarks)
+    if recipe.benchmark_data and not names:
+        raise InputError("--data gives the benchmarks' files, but --benchmark is none")
     with _drafted(out) as draft:
         reading = read(recipe.source, recipe.needs_answer)
         _stop_at(reading.fatal, "")
@@ -69,9 +72,6 @@ def build(recipe: Recipe, out: Path) -> None:
     say(f"kept {counted(len(kept), 'row')}; {out / 'removed.jsonl'} has the others. Train with data.train={out}")
 
 
-_SKIP = "; mend them, or add --skip-faults to leave those rows out"
-
-
 def _stop_at(faults: Sequence[str], advice: str) -> None:
     if faults:
         raise InputError(listed(f"{counted(len(faults), 'fault')}, so nothing was written{advice}", faults, 10))
@@ -89,7 +89,8 @@ def _check_request(source: str, out: Path) -> None:
 
 def _benchmark_names(text: str) -> list[str]:
     words = [word.strip() for word in text.split(",")]
-    names = [name for word in words for name in (BENCHMARKS if word == "all" else [word])]
+    every = [name for name, benchmark in BENCHMARKS.items() if benchmark.scorer == name]  # the others are their parts
+    names = [name for word in words for name in (every if word == "all" else [word])]
     return [] if words == ["none"] else benchmark_names(",".join(names))
 
 

@@ -8,6 +8,7 @@ spreads a small error everywhere, and a changed digit makes a large one in one p
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from PIL import Image
@@ -17,9 +18,9 @@ from ..data.problem import ImageSource
 
 # Differences are in levels of 255.
 _THUMBNAIL, _THUMBNAIL_GAP = 32, 24
-_OUTLINE = 16  # the side of the still smaller picture by which neighbours are ranked
+_OUTLINE, _PREVIEW = 16, 160  # sides of the pictures by which neighbours are found, and ranked if they are many
 _DETAIL, _DETAIL_GAP = 1024, 26  # re-encoding was seen to leave up to 20, and one changed digit at least 47
-_NEIGHBOURS, _SUSPECTS = 32, 4  # thumbnails and whole pictures compared for each picture, which bounds the work
+_NEIGHBOURS, _SUSPECTS = 256, 4  # thumbnails and whole pictures compared for each picture, which bounds the work
 _WINDOW = 512  # rows of about the same brightness that each row of a group is compared with
 _LEGIBLE = 128  # a picture shrunk to less than this, and to less than half, could be any of many
 
@@ -44,13 +45,15 @@ def sketch(source: ImageSource, origin: str = "") -> Sketch:
     image = load_image(source, origin)
     grey = image.convert("L")
     levels = np.flatnonzero(grey.histogram())
-    thumbnail = np.asarray(grey.resize((_THUMBNAIL, _THUMBNAIL), Image.Resampling.BILINEAR))
+    thumbnail = _grey(grey, _THUMBNAIL)
     digest = hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest()
     return Sketch(source, image.size, digest, thumbnail, is_blank=bool(levels[-1] - levels[0] <= _DETAIL_GAP))
 
 
 def are_same(one: Sketch, other: Sketch) -> bool:
-    return one.digest == other.digest or (_may_be_same(one, other) and _agree_in_detail(one, other))
+    if one.digest == other.digest:
+        return True
+    return _gap(one.thumbnail, other.thumbnail) <= _THUMBNAIL_GAP and _agree_in_detail(one, other)
 
 
 def suspects(rows: Sequence[Sequence[Sketch]]) -> Iterator[tuple[int, int]]:
@@ -67,28 +70,34 @@ def suspects(rows: Sequence[Sequence[Sketch]]) -> Iterator[tuple[int, int]]:
 
 
 class Gallery:
-    """Pictures among which to look for another."""
+    """Pictures among which to look for another, from any thread."""
 
     def __init__(self, sketches: Sequence[Sketch]) -> None:
         self._sketches = sketches
         self._by_digest = {each.digest: index for index, each in reversed(list(enumerate(sketches)))}
-        self._distinct = np.array(sorted(self._by_digest.values()), dtype=int)
-        self._outlines = np.array([sketches[index].outline for index in self._distinct]).reshape(-1, _OUTLINE**2)
+        self._indices = np.array(sorted(self._by_digest.values()), dtype=int)
+        distinct = [sketches[index] for index in self._indices]
+        self._thumbnails = np.array([each.thumbnail for each in distinct]).reshape(-1, _THUMBNAIL**2)
+        self._outlines = np.array([each.outline for each in distinct]).reshape(-1, _OUTLINE**2)
         self._half_squares = (self._outlines**2).sum(axis=1) / 2
+        self._preview = cache(lambda index: _grey(load_image(sketches[index].source), _PREVIEW))
 
     def find(self, wanted: Sketch) -> int | None:
         if wanted.digest in self._by_digest:
             return self._by_digest[wanted.digest]
         # Not `@`, whose own threads would fight with the callers'.
         distances = self._half_squares - np.einsum("ij,j->i", self._outlines, wanted.outline)
-        nearest = np.argpartition(distances, _NEIGHBOURS)[:_NEIGHBOURS] if len(distances) > _NEIGHBOURS else None
-        neighbours = self._distinct if nearest is None else self._distinct[nearest]
-        gaps = sorted((_gap(wanted.thumbnail, self._sketches[index].thumbnail), int(index)) for index in neighbours)
-        return next((index for _, index in gaps[:_SUSPECTS] if are_same(wanted, self._sketches[index])), None)
+        nearest = np.argpartition(distances, min(_NEIGHBOURS, len(distances) - 1))[:_NEIGHBOURS]
+        gaps = np.abs(self._thumbnails[nearest].astype(np.int16) - wanted.thumbnail.ravel()).max(axis=1)
+        close = sorted(self._indices[nearest[gaps <= _THUMBNAIL_GAP]].tolist())
+        if len(close) > _SUSPECTS:  # tables of one layout, say, whose thumbnails differ by less than JPEG's noise
+            preview = _grey(load_image(wanted.source), _PREVIEW)
+            close.sort(key=lambda index: _gap(preview, self._preview(index)))
+        return next((index for index in close[:_SUSPECTS] if are_same(wanted, self._sketches[index])), None)
 
 
-def _may_be_same(one: Sketch, other: Sketch) -> bool:
-    return _gap(one.thumbnail, other.thumbnail) <= _THUMBNAIL_GAP
+def _grey(image: Image.Image, side: int) -> np.ndarray:
+    return np.asarray(image.convert("L").resize((side, side), Image.Resampling.BILINEAR))
 
 
 def _agree_in_detail(one: Sketch, other: Sketch) -> bool:

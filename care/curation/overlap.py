@@ -11,8 +11,9 @@ from typing import NamedTuple
 from .likeness import Gallery
 from .survey import Row, in_threads
 
-_LONG = 20  # words, from which a question and its answer identify a problem whatever the picture
-_SHORT = 8  # words, from which they do so if the answer is hard to meet by chance
+# The words from which a question and its answer identify a problem, whatever the picture.
+_WORDS, _WORDS_WITH_NUMBERS, _WORDS_WITH_RARE_ANSWER = 40, 20, 8
+_OPENING = _WORDS_WITH_RARE_ANSWER
 _GENERIC = 2  # rows that hold a wording with another answer, from which it is a template
 
 
@@ -49,8 +50,8 @@ def _by_question(rows: Sequence[Row], held_out: Sequence[Row]) -> Iterator[tuple
     for index, row in enumerate([*rows, *held_out]):
         for stem, owners in stems.within(row):
             if index < len(rows):
-                matches += [(index, owner) for owner in owners if owner.wording.answers & row.wording.answers][:1]
-            other_answers[stem] += not owners[0].wording.answers & row.wording.answers
+                matches += [(index, owner) for owner in owners if owner.wording.answers_as(row.wording)][:1]
+            other_answers[stem] += not owners[0].wording.answers_as(row.wording)
     yield from ((index, owner) for index, owner in matches if other_answers[owner.wording.stem] < _GENERIC)
 
 
@@ -63,9 +64,10 @@ def _text_only_keys(row: Row) -> list[Hashable]:
 
 
 def _is_distinctive(row: Row) -> bool:
-    length, answer = row.wording.stem.count(" ") + 1, row.wording.answer
+    stem, answer = row.wording.stem, row.wording.answer
     is_rare = len(re.sub(r"\D", "", answer).strip("0")) >= 3 and not re.fullmatch(r"(19|20)\d\d", answer)
-    return length >= (_SHORT if is_rare else _LONG)
+    least = _WORDS_WITH_RARE_ANSWER if is_rare else _WORDS_WITH_NUMBERS if re.search(r"\d", stem) else _WORDS
+    return len(stem.split()) >= least
 
 
 class _Stems:
@@ -77,11 +79,11 @@ class _Stems:
         for row in rows:
             words = row.wording.stem.split()
             self._owners[row.wording.stem].append(row)
-            self._lengths[tuple(words[:_SHORT])].add(len(words))
+            self._lengths[tuple(words[:_OPENING])].add(len(words))
 
     def within(self, row: Row) -> list[tuple[str, list[Row]]]:
         words = row.wording.stem.split()
-        openings = zip(*(words[offset:] for offset in range(_SHORT)), strict=False)
+        openings = zip(*(words[offset:] for offset in range(_OPENING)), strict=False)
         stems = {
             " ".join(words[start : start + length])
             for start, opening in enumerate(openings)

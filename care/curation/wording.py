@@ -23,6 +23,10 @@ class Wording(NamedTuple):
     answer: str  # the option's text, where the gold is its letter
     answers: frozenset[str]  # every way to give the answer: the letter, the text, the aliases
 
+    def answers_as(self, other: "Wording") -> bool:
+        """One letter for two different options is a coincidence."""
+        return self.answer == other.answer if self.options and other.options else bool(self.answers & other.answers)
+
 
 def wording(problem: Problem) -> Wording:
     stem, listed = (problem.question, problem.choices) if problem.choices else _split_options(problem.question)
