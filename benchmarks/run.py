@@ -1,4 +1,4 @@
-"""Time the reference GRPO step on care-rl and on TRL, and write runs/bench/results.json. A ratio above 1 favours us."""
+"""Time care-rl against its peers, and update runs/bench/results.json. A ratio above 1 favours us."""
 
 import argparse
 import importlib
@@ -13,10 +13,11 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmarks import workload
+from benchmarks import verifier, workload
 
 TRAINS_TOWER = {"grpo_trainable": True, "grpo_frozen": False}
 WARM_UP = 1
+RESULTS = Path("runs/bench/results.json")
 
 
 def run_side(side: str, steps: int, train_tower: bool) -> tuple[workload.Measurement, float]:
@@ -46,25 +47,47 @@ def compare(name: str, timed_steps: int) -> dict[str, Any]:
     return result | {"ratio": result["peer"] / result["ours"]}
 
 
+def report(result: dict[str, Any]) -> str:
+    cells = [
+        f"{result[key]:.1f} ({min(steps):.1f}-{max(steps):.1f}), {result[f'{key}_peak_gib']:.1f} GiB"
+        for key in ("ours", "peer")
+        for steps in [result[f"{key}_steps"]]
+    ]
+    return (
+        f"{'seconds a step':16}{'care-rl':>32}{'TRL':>32}{'ratio':>8}\n"
+        f"{result['name']:16}{cells[0]:>32}{cells[1]:>32}{result['ratio']:7.1f}x"
+    )
+
+
+def save(result: dict[str, Any]) -> None:
+    """Replace the entry of the same name, and keep the others."""
+    earlier = json.loads(RESULTS.read_text()) if RESULTS.exists() else []
+    entries = {entry["name"]: entry for entry in [*earlier, result]}
+    RESULTS.parent.mkdir(parents=True, exist_ok=True)
+    RESULTS.write_text(json.dumps(list(entries.values()), indent=2) + "\n")
+
+
+def positive(text: str) -> int:
+    if (number := int(text)) < 1:
+        raise ValueError(text)
+    return number
+
+
 def main() -> None:
+    names = [*TRAINS_TOWER, "verifier"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=TRAINS_TOWER)
-    parser.add_argument("--steps", type=int, default=2, help="timed steps on each side, after one to warm up")
+    parser.add_argument("--only", choices=names)
+    parser.add_argument("--steps", type=positive, default=2, help="timed steps on each side, after one to warm up")
+    parser.add_argument("--responses", type=positive, help="time the verifier on a sample of this size, not on all")
     args = parser.parse_args()
     os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "CUDA_VISIBLE_DEVICES": ""}
 
-    results = [compare(name, args.steps) for name in ([args.only] if args.only else TRAINS_TOWER)]
-    out = Path("runs/bench/results.json")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(json.dumps(results, indent=2) + "\n")
-    print(f"\n{'seconds a step':16}{'care-rl':>32}{'TRL':>32}{'ratio':>8}")
-    for result in results:
-        cells = [
-            f"{result[key]:.1f} ({min(steps):.1f}-{max(steps):.1f}), {result[f'{key}_peak_gib']:.1f} GiB"
-            for key in ("ours", "peer")
-            for steps in [result[f"{key}_steps"]]
-        ]
-        print(f"{result['name']:16}{cells[0]:>32}{cells[1]:>32}{result['ratio']:7.1f}x")
+    reports = []
+    for name in [args.only] if args.only else names:
+        result = compare(name, args.steps) if name in TRAINS_TOWER else verifier.compare(args.responses)
+        save(result)
+        reports.append(report(result) if name in TRAINS_TOWER else verifier.report(result))
+    print("", *reports, sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -209,7 +209,7 @@ def test_a_flood_is_just_wrong(piece: str, size: int) -> None:
 def test_verdict_says_why() -> None:
     assert verify("**Answer: 4**", "4").reason == "same number"
     assert verify("cat", "dog") == Verdict(False, "cat", "different text")
-    assert verify("A/B", "A", SHAPES) == Verdict(False, "A/B", "names no single option")
+    assert verify("A/B", "A", SHAPES) == Verdict(False, "A/B", "does not name the right option alone")
     assert verify("<think>", "4") == Verdict(False, None, "no answer")
 
 
@@ -236,7 +236,7 @@ def test_real_golds_verify_against_themselves(real_data: Path) -> None:
 
 def test_graded_golds_verify_against_themselves(real_data: Path) -> None:
     rows = [json.loads(line) for path in real_data.glob("graded/*.jsonl") for line in path.read_bytes().splitlines()]
-    golds = {(row["answer"], tuple(row["choices"] or ())) for row in rows if row["answer"]}
+    golds = {(str(row["answer"]), tuple(map(str, row["choices"] or ()))) for row in rows if row["answer"]}
     golds |= {(row["answer"], ()) for row in json.loads((real_data / "samples/mathverse/testmini.json").read_bytes())}
     assert [gold for gold, choices in golds if not verify(f"\\boxed{{{gold}}}", gold, choices).correct] == []
 

@@ -5,7 +5,7 @@ as the prompt shows it, and a small letter is its text. A number is always text,
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from .compare import compare
 from .text import DOUBT, MAX_CHARS, clean, fold
@@ -48,11 +48,12 @@ def explained_option(answer: str, choices: Sequence[str]) -> set[int]:
     options, text = _without_labels(choices), match[3]
     words = _words(text)
     is_prose = sum(len(word) > 1 for word in words) >= 2 and not any(map(str.isdigit, text))
-    if not is_prose or DOUBT.search(text) or _fitting(text, options):
+    if not is_prose or DOUBT.search(text):
         return set()
     shares = [len(words & other) / len(words | other) for other in map(_words, options)]
     own = shares.pop(_index(letter))
-    return set() if any(share and share >= own for share in shares) else {_index(letter)}
+    leans_away = any(share and share >= own for share in shares) or _fitting(text, options)
+    return set() if leans_away else {_index(letter)}
 
 
 def _words(text: str) -> set[str]:
@@ -77,19 +78,29 @@ def several_options(answer: str, choices: Sequence[str]) -> set[int]:
     return set().union(*named) if all(len(options) == 1 for options in named) else set()
 
 
-def named_options(answer: str, choices: Sequence[str]) -> set[int]:
-    """The indices of the options that `answer` could mean: several only where its text fits them equally well."""
+def named_options(answer: str, choices: Sequence[str], wanted: Collection[int] | None = None) -> set[int]:
+    """The indices of the options that `answer` could mean: several only where its text fits them equally well.
+
+    Comparing by value is the costly step. With `wanted`, an answer whose value is none of those is read no further.
+    """
+    if not choices:
+        return set()
+    letter = bare_letter(answer)
+    if letter and letter.isupper() and _index(letter) < len(choices):
+        return {_index(letter)}
     options = _without_labels(choices)
-    if letter := bare_letter(answer):
-        spelled = {i for i, option in enumerate(options) if bare_letter(option) == letter}
-        if _index(letter) < len(options) and (letter.isupper() or not spelled):
-            return {_index(letter)}
-        if spelled:
+    if letter:
+        if spelled := {i for i, option in enumerate(options) if bare_letter(option) == letter}:
             return spelled
+        if _index(letter) < len(options):
+            return {_index(letter)}
     # The whole text comes before a letter and text, for options such as "A cat" and "B and C".
-    if by_text := _fitting(answer, options):
+    if by_text := _spelled_alike(answer, options):
         return by_text
-    return {index for index, text in _labelled(answer) if index in _fitting(text, options)}
+    labelled = [(index, text) for index, text in _labelled(answer) if index < len(options)]
+    if by_label := {index for index, text in labelled if index in _fitting(text, options, [index])}:
+        return by_label
+    return _equal_in_value(answer, options, wanted)
 
 
 def _index(letter: str) -> int:
@@ -103,12 +114,20 @@ def _labelled(answer: str) -> list[tuple[int, str]]:
     return [(_index(match["letter"]), match["text"]) for match in matches if match]
 
 
-def _fitting(text: str, options: Sequence[str]) -> set[int]:
+def _fitting(text: str, options: Sequence[str], wanted: Collection[int] | None = None) -> set[int]:
     """The options that `text` fits best. Options may differ only in case ("Aa", "AA") or in form ("1/2", "0.5")."""
-    for key in (clean, fold):
-        wanted = key(text)
-        if found := {i for i, option in enumerate(options) if wanted and key(option) == wanted}:
-            return found
+    return _spelled_alike(text, options) or _equal_in_value(text, options, wanted)
+
+
+def _spelled_alike(text: str, options: Sequence[str]) -> set[int]:
+    key = fold(text)
+    alike = {i for i, option in enumerate(options) if key and fold(option) == key}
+    return {i for i in alike if clean(options[i]) == clean(text)} or alike
+
+
+def _equal_in_value(text: str, options: Sequence[str], wanted: Collection[int] | None) -> set[int]:
+    if wanted is not None and not any(compare(text, options[i])[0] for i in wanted):
+        return set()
     return {i for i, option in enumerate(options) if compare(text, option)[0]}
 
 

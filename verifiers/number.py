@@ -5,21 +5,24 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from .formula import Formula, read_formula
+from .syntax import FUNCTIONS, KEYWORDS, is_word
 from .units import PERCENT, counted_noun, unit_name
-from .words import SCALES, spelled_number
+from .words import NUMBER_WORDS, SCALES, spelled_number
 
 _CURRENCY = re.compile(r"([+-]?) ?(?:US)?([$€£¥₹]|USD|EUR|GBP) ?(.+)")
 _SPELLINGS = [
     (re.compile(pattern, re.IGNORECASE), replacement)
     for pattern, replacement in [
         (r"^(?:negative|minus) ", "-"),
-        (r"^(\d+)(?:st|nd|rd|th)$|^(?:in )?(?:(?:the )?year )?([12]\d{3})$", r"\1\2"),
+        (r"^(\d+)(?:st|nd|rd|th)$|^(?:in )?(?:year |(?<=in )the year )?([12]\d{3})$", r"\1\2"),
         (r"^(\d+) ?° ?([0-5]?\d) ?'$", r"\1 \2/60°"),  # degrees and minutes
         (r"(?<=\d) \(([a-z]{2,}(?:\^\{?\d\}?)?)\)$", r" \1"),  # a unit in brackets
     ]
 ]
 _SCALED = re.compile(rf"(.+?) ?({'|'.join(SCALES)})", re.IGNORECASE)
 _UNIT_START = re.compile(r"(?<![a-zA-Z\\])(?:\* ?(?=°))?(?:[^\W\d_]|[%°$€£¥₹¢]|\\[a-zA-Z]|\{(?=[a-z]{3}))")
+_OPENING_WORD = re.compile(r"[a-zA-Z]{3,}")
+_OPENERS = {*NUMBER_WORDS, *KEYWORDS, "half", "negative", "minus", "year", "usd", "eur"}
 _MAX_UNIT_CHARS = 40
 _ALGEBRAIC = re.compile(r"[a-fh-ln-zK](?![a-zA-Z/])")  # set against the digits, these are no unit: the 1990s, 2h, 5K
 
@@ -46,6 +49,9 @@ class Quantity(NamedTuple):
 
 def read_quantities(text: str) -> list[Quantity]:
     """Each way to read cleaned text as a quantity: "2m" is two metres, or twice m."""
+    opening = _OPENING_WORD.match(text)
+    if opening and (word := opening[0].lower()) not in _OPENERS and is_word(word) and word[:-1] not in FUNCTIONS:
+        return []  # prose, which is most of what is read, and is spared the search for a unit
     for pattern, replacement in _SPELLINGS:
         text = pattern.sub(replacement, text)
     currency = None

@@ -37,7 +37,8 @@ _CLOCK = re.compile(r"(\d\d?):([0-5]\d)(?::([0-5]\d))? ?(?:([ap])\.? ?m)?|(\d\d?
 _RESTATED = re.compile(r"([^()]+) \((?:or |i\.e\.,? )?([^()]+)\)")
 _LABELLED = re.compile(r"([A-Za-z]{3,}(?: [A-Za-z]+){0,4}): (.+)")
 _POINT = re.compile(r"(?:([A-Z]) ?|\([a-z](?:, ?[a-z])+\) ?= ?)(\(.+,.+\))")
-_RANGE_OR_DATE = re.compile(r"[\d.,]+%?(?: ?- ?[\d.,]+%?)+(?: [a-zA-Z ]{2,})?|\d+/\d+/\d+|(?:19|20)\d\d/\d\d(?:\d\d)?")
+_RANGE_OR_DATE = re.compile(r"[\d.,]+%?(?: ?- ?[\d.,]+%?)+(?: [a-zA-Z ]{2,})?|\d+/\d+/\d+")
+_SEASON = re.compile(r"((?:19|20)\d\d)/(\d\d|\d{4})")
 _INFINITY = re.compile(r"([+-]?) ?(?:\\infty|inf|infinity|oo)", re.IGNORECASE)
 _PLUS_MINUS = re.compile(r"\\pm(?![a-z])|\+/-")
 _BELOW, _ABOVE = Text(r"-\infty"), Text(r"\infty")
@@ -212,11 +213,17 @@ def _term(text: str, depth: int) -> Value:
     parts, colons = _split(text, _COLON)
     if colons and len(terms := [term for part in parts if (term := read_formula(part))]) == len(parts):
         return Ratio(terms)
-    readings = [] if _RANGE_OR_DATE.fullmatch(text) else read_quantities(text)
+    readings = [] if _RANGE_OR_DATE.fullmatch(text) or _is_season(text) else read_quantities(text)
     # Letters alone are a word, however short: "no" is not "on".
     if not readings or (readings[0].formula.variables and len(text) > 1 and text.replace(" ", "").isalpha()):
         return Text(fold(text))
     return Scalar(readings)
+
+
+def _is_season(text: str) -> bool:
+    """2019/20 is no fraction."""
+    years = _SEASON.fullmatch(text)
+    return bool(years and str(int(years[1]) + 1).endswith(years[2]))
 
 
 def _enclosed(text: str, depth: int) -> Value | None:

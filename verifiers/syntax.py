@@ -19,7 +19,7 @@ MAX_TOKENS = 250
 _TRIG = {"sin", "cos", "tan", "cot", "sec", "csc"}
 FUNCTIONS = _TRIG | {"arcsin", "arccos", "arctan", "ln", "log", "lg", "exp", "abs"}
 GREEK = {"alpha", "beta", "gamma", "delta", "epsilon", "theta", "lambda", "mu", "rho", "sigma", "tau", "phi", "omega"}
-_KEYWORDS = FUNCTIONS | GREEK | {"pi", "sqrt"}  # these may come without a backslash
+KEYWORDS = FUNCTIONS | GREEK | {"pi", "sqrt"}  # these may come without a backslash
 _SYNONYMS = {"cdot": "*", "times": "*", "div": "/", "**": "^", "lvert": "|", "rvert": "|", "vert": "|"}
 _CLOSERS = {"(": ")", "{": "}", "[": "]"}
 _ROUNDERS = {"lfloor": "rfloor", "lceil": "rceil"}
@@ -57,7 +57,7 @@ def _tokens(text: str) -> list[str]:
     tokens = []
     for match in _TOKEN.finditer(text):
         letters = match["letters"]
-        if not letters or letters in _KEYWORDS or (letters.isupper() and len(letters) == 2):  # AB is one length
+        if not letters or letters in KEYWORDS or (letters.isupper() and len(letters) == 2):  # AB is one length
             token = match["command"] or match[0]
             tokens.append(_SYNONYMS.get(token, token))
         elif letters[:-1] in FUNCTIONS:  # sinx
@@ -127,7 +127,7 @@ class _Parser:
         """A number is never an unmarked factor: R2 and "1 2" are not products."""
         token = self.peek()
         opens = token in _CLOSERS or token in _ROUNDERS or (token == "|" and not self.in_bars)
-        return opens or token in _KEYWORDS or token in ("frac", "binom") or _is_name(token)
+        return opens or token in KEYWORDS or token in ("frac", "binom") or _is_name(token)
 
     def power(self) -> Tree:
         tree = self.mixed_number() if self.peek().isdecimal() else self.operand()

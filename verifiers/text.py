@@ -43,60 +43,70 @@ _SMALL_PRINT = [  # a fraction, a power, a subscript
     (re.compile("[₀-₉]+"), "_{{{}}}"),
 ]
 _MATRIX = re.compile(r"\\begin\{[pb]?matrix\}(.+?)\\end\{[pb]?matrix\}")
+# Each rewrite has a sign without which it cannot apply, so that most text skips most of them.
 _REWRITES = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in [
-        (r"(?<!\w)\*\*([^*]+)\*\*(?!\w)", r"\1"),  # bold, but not the power in 2**3
-        (r"\\(?:text)?color ?\{\w+\}|</?(?:b|i|u|em|strong)>", " "),
-        (r"\{ ?\\(?:rm|bf|it)(?![a-z])([^{}]*)\}", r" \1 "),
-        (r"(?<!\\)\$\$?((?:\\.|[^$\\])+)\$\$?|\\[(\[](.+?)\\[)\]]", r" \1\2 "),  # math delimiters, in pairs
-        (r"(?<!\\)\\[()\[\]]", " "),  # and those whose partner was cut off
-        (r"\{,\}|,\\!|(?<=\d)\\,(?=\d{3}\b)", ","),  # LaTeX's thousands separators
-        (r"\\(?:left|right|[bB]igg?[lr]?|displaystyle|q?quad)(?![a-zA-Z])|\\[,;:! ]", " "),
-        (r"~(?= *[a-zA-Z%\\])|(?<=\d)~(?=\d+/)", " "),  # a tie; before a number it means "roughly"
-        (r"\\(?:[cdts]|nice)(frac|binom)", r"\\\1"),
-        (r"\{([^{}]+)\\over(?![a-z])([^{}]+)\}", r"\\frac{\1}{\2}"),
-        (r"\{:\}|\\colon", ":"),
-        (r"\\langle", "("),
-        (r"\\rangle", ")"),
-        (r"\\(le|ge|ne)q(?:slant)?(?![a-zA-Z])", r"\\\1 "),
-        (r"\\varnothing", r"\\emptyset"),
-        (r"(?:\{ ?\})?\^ *(?:\\circ|\{ *(?:\\circ|o) *\})|\\(?:text)?degree", "°"),
-        (r"\\([%$&#])", r"\1"),
-        (r" +", " "),
+    (sign, re.compile(pattern), replacement)
+    for sign, pattern, replacement in [
+        ("**", r"(?<!\w)\*\*([^*]+)\*\*(?!\w)", r"\1"),  # bold, but not the power in 2**3
+        ("color", r"\\(?:text)?color ?\{\w+\}", " "),
+        ("</", r"</?(?:b|i|u|em|strong)>", " "),
+        ("{", r"\{ ?\\(?:rm|bf|it)(?![a-z])([^{}]*)\}", r" \1 "),
+        ("$", r"(?<!\\)\$\$?((?:\\.|[^$\\])+)\$\$?", r" \1 "),  # math delimiters, in pairs
+        ("\\", r"\\(?<!\\\\)[()\[\]]", " "),
+        (",", r"\{,\}|,\\!|\\(?<=\d\\),(?=\d{3}\b)", ","),  # LaTeX's thousands separators
+        ("\\", r"\\(?:(?:left|right|[bB]igg?[lr]?|displaystyle|q?quad)(?![a-zA-Z])|[,;:! ])", " "),
+        ("~", r"~(?= *[a-zA-Z%\\])|(?<=\d)~(?=\d+/)", " "),  # a tie; before a number it means "roughly"
+        ("\\", r"\\(?:[cdts]|nice)(frac|binom)", r"\\\1"),
+        ("\\over", r"\{([^{}]+)\\over(?![a-z])([^{}]+)\}", r"\\frac{\1}{\2}"),
+        ("{:}", r"\{:\}", ":"),
+        ("\\colon", r"\\colon", ":"),
+        ("\\langle", r"\\langle(.*?)\\rangle", r"(\1)"),
+        ("eq", r"\\(le|ge|ne)q(?:slant)?(?![a-zA-Z])", r"\\\1 "),
+        ("\\varnothing", r"\\varnothing", r"\\emptyset"),
+        ("^", r"(?:\{ ?\})?\^ *(?:\\circ|\{ *(?:\\circ|o) *\})", "°"),
+        ("degree", r"\\(?:text)?degree", "°"),
+        ("\\", r"\\([%$&#])", r"\1"),
+        ("  ", r"  +", " "),
     ]
 ]
-_PLAIN = re.compile(r"[a-zA-Z0-9 ]*")
-_RANGE = re.compile(r"(?<=[\d%]) to (?=\d)")
-_IDLE_SPACE = re.compile(r"(?<!\d) | (?!\d)")  # between digits a space matters: 3 3/4 is not 33/4
+_RANGE = re.compile(r" (?<=[\d%] )to (?=\d)")
+_MEANT_SPACE = re.compile(r" (?<=\d )(?=\d)")  # between digits a space matters: 3 3/4 is not 33/4
 _ARTICLE = re.compile(r"\A(?:the|an?) (?!and )(?=[a-z]{3})")
 _YES_NO = {"true": "yes", "false": "no"}
 
 
 def clean(text: str) -> str:
     """Remove markup, outer quotes, the final full stop and repeated whitespace. Case is kept."""
-    if len(text) <= 10 * MAX_CHARS:
+    if MAX_CHARS < len(text) <= 10 * MAX_CHARS:
         text = " ".join(text.split())
-    return text if len(text) > MAX_CHARS or _PLAIN.fullmatch(text) else _without_markup(text)
+    return text if len(text) > MAX_CHARS else _clean(text)
 
 
-@lru_cache(maxsize=1024)  # one verdict cleans the same answer and options several times
-def _without_markup(text: str) -> str:
+def fold(text: str) -> str:
+    """A key that is equal for two spellings of the same text."""
+    return clean(text).casefold() if len(text) > MAX_CHARS else _fold(text)
+
+
+@lru_cache(maxsize=1024)  # one verdict reads the same answer and options several times
+def _clean(text: str) -> str:
+    text = " ".join(text.split())
     if not text.isascii():
         text = _without_small_print(unicodedata.normalize("NFC", text)).translate(_CHARACTERS)
-    text = unwrap(_MATRIX.sub(_as_lists, text), _WRAPPERS)
-    for pattern, replacement in _REWRITES:
-        text = pattern.sub(replacement, text)
+    if "\\" in text and "{" in text:
+        text = unwrap(_MATRIX.sub(_as_lists, text), _WRAPPERS)
+    for sign, pattern, replacement in _REWRITES:
+        if sign in text:
+            text = pattern.sub(replacement, text)
     while (peeled := _peel(text)) != text:
         text = peeled
     return text
 
 
-def fold(text: str) -> str:
-    """A key that is equal for two spellings of the same text."""
-    key = clean(text).casefold()
-    if len(key) <= MAX_CHARS:
-        key = _IDLE_SPACE.sub("", _RANGE.sub("-", _ARTICLE.sub("", key)))
+@lru_cache(maxsize=1024)
+def _fold(text: str) -> str:
+    key = _ARTICLE.sub("", clean(text).casefold())
+    if " " in key:
+        key = _MEANT_SPACE.sub("\n", _RANGE.sub("-", key)).replace(" ", "").replace("\n", " ")
     return _YES_NO.get(key, key)
 
 

@@ -30,19 +30,22 @@ def verify(response: str, gold: Gold | Sequence[Gold], choices: Sequence[str] | 
     if answer is None:
         return Verdict(False, None, "no answer")
     aliases = [gold] if isinstance(gold, Gold) else gold
-    verdicts = [_grade(answer, str(alias), choices) for alias in aliases]
-    # A sentence is taken whole first, since a gold or an option may be one.
-    if (value := stated_value(answer)) and not named_options(answer, choices):
-        verdicts += [_grade(value, str(alias), choices) for alias in aliases]
-    return max(verdicts, key=lambda verdict: verdict.correct, default=Verdict(False, answer, "no gold"))
+    verdicts = [_grade(answer, str(alias), choices) for alias in aliases] or [Verdict(False, answer, "no gold")]
+    if right := next((verdict for verdict in verdicts if verdict.correct), None):
+        return right
+    if value := stated_value(answer):  # a sentence is taken whole first, since a gold or an option may be one
+        for alias in aliases:
+            if (verdict := _grade(value, str(alias), choices)).correct and not named_options(answer, choices):
+                return verdict
+    return verdicts[0]
 
 
 def _grade(answer: str, gold: str, choices: Sequence[str]) -> Verdict:
     if expected := named_options(gold, choices):
-        if not (given := named_options(answer, choices) or explained_option(answer, choices)):
-            return Verdict(False, answer, "names no single option")
+        if not (given := named_options(answer, choices, expected) or explained_option(answer, choices)):
+            return Verdict(False, answer, "does not name the right option alone")
         correct, kind = given <= expected, "option"
-    elif len(expected := several_options(gold, choices)) > 1:
+    elif choices and len(expected := several_options(gold, choices)) > 1:
         correct, kind = several_options(answer, choices) == expected, "options"
     elif (letter := bare_letter(gold)) and letter.isupper():  # the options are written in the question
         correct, kind = leading_letter(answer) == letter, "option"

@@ -19,6 +19,8 @@ _FRACTION = re.compile(rf"(?:({_DIGIT}) |a |(?=half))({'|'.join(_PARTS)})s? ")
 
 def spelled_number(text: str) -> Fraction | None:
     """The value of a whole number below a thousand, or of a simple fraction."""
+    if not text[:1].isalpha():
+        return None
     words = re.sub(r"(?<=[a-z])-(?=[a-z])", " ", text.lower()) + " "
     if fraction := _FRACTION.fullmatch(words):
         return Fraction(NUMBER_WORDS[fraction[1] or "one"], _PARTS[fraction[2]])
