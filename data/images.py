@@ -102,7 +102,8 @@ def _on_white(image: Image.Image) -> Image.Image:
 def _padded(image: Image.Image) -> Image.Image:
     if max(image.size) <= _MAX_ASPECT * min(image.size):
         return image
-    image.thumbnail((_MAX_PADDED_SIDE, _MAX_PADDED_SIDE))
+    if (scale := _MAX_PADDED_SIDE / max(image.size)) < 1:
+        image = image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))
     least = -(-max(image.size) // _MAX_ASPECT)
     canvas = Image.new("RGB", (max(image.width, least), max(image.height, least)), "white")
     canvas.paste(image)

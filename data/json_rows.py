@@ -142,7 +142,7 @@ class _Document:
     def has_a_row_a_line(self) -> bool:
         """Whether the first line is a whole object, and another follows."""
         while "\n" not in (start := self.text[self.at :].rstrip()):
-            if len(start) > MAX_ROW or not self._read_on(limited=False):
+            if len(self.text) - self.at > MAX_ROW or not self._read_on():
                 return False
         try:
             DECODER.decode(start[: start.index("\n")])
@@ -156,12 +156,12 @@ class _Document:
     def _may_be_cut(self, error: json.JSONDecodeError) -> bool:
         return error.msg.startswith("Unterminated string") or error.pos >= len(self.text) - len("-Infinity")
 
-    def _read_on(self, limited: bool = True) -> bool:
+    def _read_on(self) -> bool:
         """Drops what has been decoded and doubles the rest, so a long row is decoded only a few times."""
         held = len(self.text) - self.at
-        if limited and held >= MAX_ROW:
+        if held > MAX_ROW:
             raise too_long(self._place())
-        if not (more := self.file.read(max(_CHUNK, min(held, MAX_ROW - held)))):
+        if not (more := self.file.read(min(max(_CHUNK, held), MAX_ROW + 1 - held))):
             return False
         self.first_line += self.text.count("\n", 0, self.at)
         self.text, self.at = self.text[self.at :] + more, 0

@@ -6,6 +6,7 @@ first read copies them end to end into a cache file, and from then on a row hold
 
 import hashlib
 import json
+import os
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -106,7 +107,7 @@ def _cached(file: Any, path: Path, columns: list[str]) -> Iterator[dict[str, Any
     status = path.stat()
     key = hashlib.sha256(repr((str(path.resolve()), status.st_size, status.st_mtime_ns)).encode()).hexdigest()[:32]
     try:
-        folder = cached_assets_path("care-rl", "pictures", key)
+        folder = cached_assets_path("care-rl", "pictures", key, assets_dir=os.environ.get("HF_ASSETS_CACHE"))
         pack, index = folder / "pictures", folder / "index.jsonl"
         with FileLock(folder / "lock"):  # one rank copies, and the others wait
             if not (index.exists() and pack.exists()):

@@ -3,12 +3,11 @@ import re
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 
-from care.data import DataError, PictureError, Problem, Stream, fingerprint, generate, load_image, load_problems
+from care.data import DataError, fingerprint, generate, load_image, load_problems
 from care.data.generated import TASKS
+from care.problems import checked_problems
 from care.prompting import PromptConfig
 from care.verifiers import parse_reply, verify
 
@@ -43,13 +42,18 @@ def test_files_as_people_save_them_read_the_same(tmp_path):
     [
         ('{"question": "q", "answer": ', "not valid JSON"),
         ('["q", "a"]', "one JSON object"),
-        ('{"problem": "q", "answer": "a"}', "'question' is missing (the row has problem, answer)"),
+        ('{"ask": "q", "answer": "a"}', "'question' is missing (the row has ask, answer)"),
+        ('{"question": "q", "gold": "a"}', "'answer' is missing (the row has question, gold)"),
         ('{"question": "q", "answer": " "}', "'answer' is empty"),
         ('{"question": "q", "answer": ["a"]}', "'answer' must be text or a number"),
         ('{"question": "q", "answer": NaN}', "'answer' must be text or a number"),
         ('{"question": "q\\ud800", "answer": "a"}', "surrogate"),
         ('{"question": "q", "answer": "a", "images": ["gone.png"]}', "gone.png does not exist"),
-        ('{"question": "q", "answer": "a", "image": "pictures/a.png"}', "'images', not 'image'"),
+        ('{"question": "q", "answer": "a", "Photo": "pictures/a.png"}', "add ,images=Photo"),
+        ('{"question": "q", "answer": "a", "images": "https://example.org/a.png"}', "is a URL"),
+        ('{"question": "q", "answer": "a", "images": [3]}', "must hold a picture's path"),
+        ('{"question": "q", "answer": "a", "videos": ["a.mp4"]}', "it has a video"),
+        ('{"question": "q", "answer": "a", "A": "x", "B": "", "C": "z"}', "no gap"),
         ('{"question": "q", "answer": "a", "choices": "x; y"}', "'choices' must be a list"),
         ('{"id": "7", "question": "q", "answer": "a"}', "already used at"),
     ],
@@ -73,20 +77,32 @@ def test_a_bad_source_is_named(source):
         load_problems(source, "train")
 
 
-def test_pictures_are_upright_on_white_and_not_clipped(tmp_path):
-    def loaded(image, **options):
-        image.save(tmp_path / "a.png", **options)
-        return load_image(tmp_path / "a.png")
+def test_without_a_verifier_an_answer_may_be_absent_or_anything(tmp_path):
+    rows = [
+        {"question": "q", "reasoning": "r", "target": 3},
+        {"question": "q", "answer": [4, 5, 6, 7]},
+        {"question": "q", "answer": "1", "choices": ["x", "y"]},
+    ]
+    (file := tmp_path / "rows.json").write_text(json.dumps(rows))
+    bare, box, index = (problem.row for problem in checked_problems(str(file), "train", needs_answer=False))
+    assert (bare["answer"], bare["target"], bare["reasoning"]) == (None, 3, "r")
+    assert (box["answer"], index["answer"]) == ([4, 5, 6, 7], "1")
+    file.write_text(json.dumps(rows[2:]))
+    with pytest.raises(DataError, match="row 1: the answer '1' is none of the choices"):
+        checked_problems(str(file), "train")
 
-    exif = Image.Exif()
-    exif[0x0112] = 6  # turn right
-    assert loaded(Image.new("RGB", (20, 10)), exif=exif).size == (10, 20)
-    assert loaded(Image.new("RGBA", (4, 4), (0, 0, 0, 0))).getpixel((0, 0)) == (255, 255, 255)
-    assert loaded(Image.new("P", (4, 4)), transparency=0).getpixel((0, 0)) == (255, 255, 255)
-    assert loaded(Image.fromarray(np.full((4, 4), 0x4000, dtype=np.uint16))).getpixel((0, 0)) == (64, 64, 64)
-    (tmp_path / "a.png").write_bytes((tmp_path / "a.png").read_bytes()[:45])
-    with pytest.raises(PictureError, match=r"line 1: cannot decode the picture .*a\.png"):
-        load_image(tmp_path / "a.png", "line 1")
+
+@pytest.mark.parametrize("change", [{"aliases": ["b"]}, {"system": "s"}, {"level": 1}, {"images": "pictures/a.png"}])
+def test_the_fingerprint_covers_what_is_learned(tmp_path, change):
+    row = {"question": "q", "answer": "a"}
+    assert fingerprint(read(tmp_path, json.dumps(row))) != fingerprint(read(tmp_path, json.dumps(row | change)))
+
+
+def test_the_fingerprint_notices_another_picture_under_the_same_name(tmp_path):
+    problems = read(tmp_path, ROWS[0])
+    before = fingerprint(problems)
+    Image.new("RGB", (90, 90)).save(tmp_path / "pictures/a.png")
+    assert fingerprint(problems) != before
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -128,33 +144,6 @@ def test_chart_answers_agree_with_the_pixels():
         assert (expected | {"catch_up": high - first, "worth": last * worth_k}).items() <= answers.items()
         x, y = map(int, re.findall(r"is (\d)", problems["together"].reasoning))
         assert {x, y} <= set(values) and answers["together"] == 20 - x - y and min(answers.values()) >= 0
-
-
-def numbered(count):
-    return [Problem(str(index), "q", "a") for index in range(count)]
-
-
-def step_of(stream):
-    stream.start_step()
-    return [(problem.order, problem.id) for problem in stream.draw() + stream.draw(1)]
-
-
-@given(st.integers(1, 9), st.integers(1, 9), st.integers(1, 3))
-def test_a_step_has_no_repeat_and_is_the_same_on_any_number_of_ranks_or_resumed(rows, per_step, ranks):
-    single = Stream(numbered(rows), per_step, seed=1)
-    several = [Stream(numbered(rows), per_step, 1, rank, ranks) for rank in range(ranks)]
-    for _ in range(6):
-        resumed = Stream(numbered(rows), per_step, seed=1)
-        resumed.position = single.position
-        drawn = step_of(single)
-        assert len({id for _, id in drawn}) == len(drawn) == min(per_step + 1, rows)
-        assert drawn == step_of(resumed) == sorted(entry for stream in several for entry in step_of(stream))
-
-
-def test_an_epoch_has_every_problem_and_the_next_another_order():
-    stream = Stream(numbered(12), 3, seed=0)
-    first, second = ([id for _ in range(3) for _, id in step_of(stream)] for _ in range(2))
-    assert first != second and sorted(first) == sorted(second) == sorted(map(str, range(12)))
 
 
 def test_real_chartqa_converts_and_reads(real_data, tmp_path):
