@@ -38,6 +38,7 @@ class ModelConfig(Section):
 class DataConfig(Section):
     train: Sources = Field(min_length=1)
     val: Sources | None = None
+    val_share: float = Field(default=0, ge=0, le=0.5)  # of `train`, held out by picture
     prompts_per_step: int = Field(default=8, ge=1)
     max_prompt_tokens: int = Field(default=4096, ge=1)  # a longer training row is skipped and counted, never cut
 

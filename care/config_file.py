@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from pydantic import create_model
 
@@ -17,14 +18,8 @@ def load_config(name: str, overrides: Sequence[str] = ()) -> Config:
     """`name` is a file, or a bundled config such as `tiny`."""
     tree = _read(name)
     changes = read_overrides(overrides, Config)
-    method = tree.setdefault("method", {})
-    chosen = {
-        key.removeprefix("method."): changes[key] for key in ("method.name", "method.advantage") if key in changes
-    }
-    if chosen:  # the file's keys for its own method mean nothing to another, and should not stop the switch
-        dropped = method_keys(method).model_fields.keys() - method_keys(method | chosen).model_fields.keys()
-        tree["method"] = {key: value for key, value in method.items() if key not in dropped} | chosen
-
+    chosen = {key: changes[f"method.{key}"] for key in ("name", "advantage") if f"method.{key}" in changes}
+    tree["method"] = _method_section(tree.get("method", {}), chosen)
     schema = create_model("Config", __base__=Config, method=(method_keys(tree["method"]), ...))
     config = build(schema, {"model": {}, "data": {}} | tree, overrides, name)
     if config.cold_start.steps and not config.cold_start.data:
@@ -34,16 +29,32 @@ def load_config(name: str, overrides: Sequence[str] = ()) -> Config:
     return config
 
 
-def _read(name: str) -> Tree:
-    file = next((file for file in (Path(name).expanduser(), BUNDLED / f"{name}.yaml") if file.is_file()), None)
+def _method_section(before: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """One method's own keys mean nothing to another, and should not stop a switch."""
+    if not changes:
+        return before
+    dropped = method_keys(before).model_fields.keys() - method_keys(before | changes).model_fields.keys()
+    return {key: value for key, value in before.items() if key not in dropped} | changes
+
+
+def _read(name: str, extended_by: tuple[Path, ...] = ()) -> Tree:
+    folder = extended_by[-1].parent if extended_by else Path()
+    file = next((f for f in (folder / Path(name).expanduser(), BUNDLED / f"{name}.yaml") if f.is_file()), None)
     if file is None:
+        name = f"{extended_by[-1]}: extends: {name}" if extended_by else name
         bundled = sorted(file.relative_to(BUNDLED).with_suffix("").as_posix() for file in BUNDLED.rglob("*.yaml"))
         raise InputError(f"{name}: no such config file; the bundled ones are {', '.join(bundled)}")
+    if any(map(file.samefile, extended_by)):
+        raise InputError(f"{extended_by[-1]}: extends: {name} leads in a circle")
     tree = parse_yaml(file.read_bytes(), name)
     if not isinstance(tree, dict):
         raise InputError(f"{name}: a config is a YAML mapping of sections, such as `model:` and `data:`")
+    base = _read(str(tree.pop("extends")), (*extended_by, file)) if "extends" in tree else {}
     for section, keys in tree.items():
         if keys is not None and not isinstance(keys, dict):
             nearest = nearest_key(str(section), Config)
             raise InputError(f"{name}: {section} is not a section of keys; the nearest valid key is {nearest}")
-    return {section: keys or {} for section, keys in tree.items()}
+    merged = base | {section: base.get(section, {}) | (keys or {}) for section, keys in tree.items()}
+    if "method" in base:
+        merged["method"] = _method_section(base["method"], tree.get("method") or {})
+    return merged

@@ -43,6 +43,12 @@ def say_step(label: str, line: dict[str, Any], steps: int, seconds_left: float) 
     say(" | ".join([count, *columns, f"{tqdm.format_interval(seconds_left)} left"]))
 
 
+def say_validation(step: int, line: dict[str, Any]) -> None:
+    say(f"validation at step {step}: {describe({name.removeprefix('val_'): value for name, value in line.items()})}")
+    for name, score in line.get("val_sets", {}).items():
+        say(f"  {name}: {describe(score)}")
+
+
 def describe(score: dict[str, Any]) -> str:
     low, high = score["interval"]
     return f"{score['accuracy']:.1%} (95% interval {low:.1%} to {high:.1%}, {score['count']} questions)"

@@ -1,11 +1,14 @@
 """Everything about a run that can be checked before the model loads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from .config import Config
-from .data import Problem, fingerprint, load_image
+from .data import DataError, Problem, fingerprint, load_image
 from .distributed import World
 from .errors import InputError
+from .files import by_step
+from .holdout import hold_out
 from .methods import SFT, Method, method_class
 from .model.lora import Lora
 from .model.source import Source, locate
@@ -33,21 +36,22 @@ def lora_of(config: Config) -> Lora | None:
     return Lora(config.model.lora_rank, config.model.lora_alpha, config.run.seed) if config.model.lora_rank else None
 
 
-def make_plan(config: Config, world: World) -> Plan:
+def make_plan(config: Config, world: World, dry_run: bool = False) -> Plan:
     def load(source: str | None, split: str, needs_answer: bool) -> list[Problem]:
         return checked_problems(source, split, config.run.seed, needs_answer) if source else []
 
     by_answer = not config.reward.function
     train = load(config.data.train, "train", by_answer and config.method.name != "sft")
     val = load(config.data.val, "val", by_answer)
+    if config.data.val_share:
+        train, held = hold_out(train, config.data.val_share)
+        val += (replace(problem, dataset=f"held out of {problem.dataset}") for problem in held)
     traces = load(config.cold_start.data if config.cold_start.steps else None, "train", needs_answer=False)
     method, cold_start = method_class(config.method.name)(config.method), SFT(SFT.Keys(name="sft"))
     method.check(train)
     cold_start.check(traces)
-    if traces:  # otherwise the first validation is the first thing that runs, and finds these itself
-        pictures = {image: problem.origin for problem in val for image in problem.images if not callable(image)}
-        for image, origin in pictures.items():
-            load_image(image, origin)
+    if traces and not by_step(Path(config.run.dir).expanduser() / "checkpoints"):
+        _decode_pictures(val, world)  # or a bad one would be found only after the cold start
 
     source = locate(config.model.path)
     if config.sampling.max_tokens >= source.shape.context:
@@ -58,6 +62,16 @@ def make_plan(config: Config, world: World) -> Plan:
 
     data = {"data.train": train, "data.val": val, "cold_start.data": traces}
     hashes = {key: fingerprint(problems) for key, problems in data.items() if problems}
-    folder = RunFolder(config, hashes | {"model.path": source.fingerprint()})
+    # A dry run downloads no weights, unless there is a run to compare them with.
+    if not (dry_run and source.is_remote) or Path(config.run.dir, "run.json").expanduser().exists():
+        hashes["model.path"] = source.fingerprint()
+    folder = RunFolder(config, hashes)
     folder.check()
     return Plan(config, source, method, cold_start, train, val, traces, folder)
+
+
+def _decode_pictures(problems: list[Problem], world: World) -> None:
+    pictures = {image: problem.origin for problem in problems[world.rank :: world.size] for image in problem.images}
+    with world.failing_together(DataError):
+        for image, origin in pictures.items():
+            load_image(image, origin)

@@ -13,6 +13,7 @@ from .data import PictureError, Problem
 from .distributed import World
 from .errors import InputError
 from .packing import Tokens
+from .prompting import style_for
 from .reward import Reward, RewardConfig
 from .rollout import Prompt, Rollout, overlapping
 from .sampler import Completion, Decoding, Request, Sampler
@@ -93,8 +94,8 @@ class Policy:
     def encode(self, text: str) -> list[int]:
         return self.chat.text.encode(text)
 
-    def prompt(self, problem: Problem) -> Prompt | None:
-        """None if the problem is skipped, which is counted and reported."""
+    def prompt(self, problem: Problem, reply_tokens: int | None = None) -> Prompt | None:
+        """None if the problem is skipped, which is counted and reported. It leaves room for a reply, or the cap."""
         try:
             prompt = self.chat.prompt(problem)
         except PictureError as error:
@@ -102,8 +103,8 @@ class Policy:
                 raise
             self.undecodable.append(str(error))
             return None
-        context = self.chat.source.shape.context
-        limit, reason = context - self.decoding.max_tokens, f"the model's context of {context} less the reply's budget"
+        context, reply_tokens = self.chat.source.shape.context, reply_tokens or self.decoding.max_tokens
+        limit, reason = context - reply_tokens, f"the model's context of {context} less {reply_tokens} for the reply"
         if self.max_prompt_tokens is not None and self.max_prompt_tokens < limit:
             limit, reason = self.max_prompt_tokens, "data.max_prompt_tokens"
         if len(prompt.ids) <= limit:
@@ -142,7 +143,7 @@ class Policy:
     def _sampled(self, problem: Problem, start: Tokens, completion: Completion) -> Rollout:
         rollout = self._rollout(problem, start.prompt, start.continuation, completion.ids, completion.logprobs)
         rollout.temperature, rollout.embedding = self.decoding.temperature or 1.0, completion.pooled
-        rollout.well_formed = parse_reply(rollout.text, self.chat.settings.style).well_formed
+        rollout.well_formed = parse_reply(rollout.text, style_for(problem, self.chat.settings.style)).well_formed
         return rollout
 
     def _rollout(

@@ -13,6 +13,7 @@ from .verifiers import THINK_OPEN, Style, close_reply
 
 SETTINGS_FILE = "care_prompt.json"
 _QUESTION, _PICTURE = "{question}", "<image>"
+_MARKS: dict[Style, str] = {"tags": "<answer>", "boxed": "\\boxed{}"}
 _TEMPLATES = {
     "tags": "{question}\nThink in <think></think>, then answer in <answer></answer>.",
     "boxed": "{question}\nThink in <think></think>, then put the answer in \\boxed{}.",
@@ -58,6 +59,8 @@ class PromptConfig(Section):
         if len(texts) != count + 1:  # markers that cannot be paired with the pictures place none of them
             texts = [""] * count + ["".join(texts).strip() if count else question]
         before, after = (self.template or _TEMPLATES[self.style]).split(_QUESTION)
+        if _styles_named(problem.system, problem.question):  # a second instruction would double or contradict its own
+            before, after = ("" if _styles_named(text) else text for text in (before, after))
         if before.strip() not in question:
             first = next(index for index, text in enumerate(texts) if text or index == count)
             texts[first] = before + texts[first]
@@ -70,4 +73,14 @@ class PromptConfig(Section):
         return problem.response or THINK_OPEN + self.after_opening(problem)
 
     def after_opening(self, problem: Problem) -> str:
-        return f"{problem.reasoning}{close_reply(problem.answer, self.style)}"
+        return f"{problem.reasoning}{close_reply(problem.answer, style_for(problem, self.style))}"
+
+
+def style_for(problem: Problem, default: Style) -> Style:
+    """A row that asks for one style itself is held to that one."""
+    named = _styles_named(problem.system, problem.question)
+    return named[0] if len(named) == 1 else default
+
+
+def _styles_named(*texts: str | None) -> list[Style]:
+    return [style for style, mark in _MARKS.items() if any(mark in text for text in texts if text)]

@@ -16,6 +16,7 @@ from pydantic import Field, model_validator
 from .data import Problem
 from .errors import InputError
 from .plugins import configured, plugin_file, with_keys_of
+from .prompting import style_for
 from .section import Section
 from .verifiers import Style, parse_reply, verify
 
@@ -71,9 +72,9 @@ class Reward:
         rulings = dict(zip(appeals, self.judge.agrees(list(appeals.values())), strict=True)) if self.judge else {}
 
         scores, weight = [], self.config.format_weight
-        for index, (reply, verdict) in enumerate(zip(replies, verdicts, strict=True)):
+        for index, ((problem, reply), verdict) in enumerate(zip(pairs, verdicts, strict=True)):
             correct = verdict.correct or bool(rulings.get(index))
-            reward = (1 - weight) * correct + weight * parse_reply(reply, self.style).well_formed
+            reward = (1 - weight) * correct + weight * parse_reply(reply, style_for(problem, self.style)).well_formed
             parts = {"judge_unreadable": float(rulings[index] is None)} if index in rulings else {}
             reason = "the judge agrees" if rulings.get(index) else verdict.reason
             scores.append(Score(reward, correct, parts, verdict.extracted, reason))
@@ -84,7 +85,7 @@ class Reward:
         assert self.function and self.config.function
         place = f"{problem.origin or problem.id}: {self.config.function}"
         # A copy, so that a function that changes its row cannot change what the next rollout is scored by.
-        row = problem.row | copy.deepcopy({name: problem.row[name] for name in problem.extra if name != "images"})
+        row = {name: value if name == "images" else copy.deepcopy(value) for name, value in problem.row.items()}
         try:
             result = self.function(reply, row)
         except Exception as error:

@@ -4,7 +4,7 @@ Frozen weights are left alone. They stay whole, and are the sampler's own.
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -55,12 +55,16 @@ def local(tensor: Tensor) -> Tensor:
     return tensor.to_local() if hasattr(tensor, "to_local") else tensor
 
 
-def shard_size(world: World, shard_ranks: int | None) -> int:
-    """Over how many ranks a weight is split: by default those of a node, or all if the nodes differ in size."""
-    if shard_ranks and world.size % shard_ranks:
-        raise InputError(f"memory.shard_ranks is {shard_ranks}, which does not divide the {world.size} ranks")
-    node_sizes = set(world.gather(int(os.environ.get("LOCAL_WORLD_SIZE", world.size))))
-    return shard_ranks or (min(*node_sizes, world.size) if len(node_sizes) == 1 else world.size)
+def shard_size(node_sizes: Sequence[int], chosen: int | None) -> int:
+    """Over how many ranks a weight is split, given each rank's node size: a node's, or all if the nodes differ."""
+    ranks = len(node_sizes)
+    if chosen and ranks % chosen:
+        raise InputError(f"memory.shard_ranks is {chosen}, which does not divide the {ranks} ranks")
+    return chosen or (node_sizes[0] if len(set(node_sizes)) == 1 and ranks % node_sizes[0] == 0 else ranks)
+
+
+def node_sizes(world: World) -> list[int]:
+    return world.gather(int(os.environ.get("LOCAL_WORLD_SIZE", world.size)))
 
 
 def _mesh(world: World, shard_ranks: int | None) -> Any:
@@ -69,7 +73,7 @@ def _mesh(world: World, shard_ranks: int | None) -> Any:
     if not dist.is_initialized():  # one process, which needs FSDP for its mixed precision alone
         backend = "cpu:gloo,cuda:nccl" if world.device.type == "cuda" else "gloo"
         dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
-    size = shard_size(world, shard_ranks)
+    size = shard_size(node_sizes(world), shard_ranks)
     if size == world.size:
         return init_device_mesh(world.device.type, (size,))
     return init_device_mesh(world.device.type, (world.size // size, size), mesh_dim_names=("replicate", "shard"))

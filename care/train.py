@@ -10,15 +10,23 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--config", required=True, help="a YAML file, or a bundled name such as tiny or quickstart")
     parser.add_argument(
-        "--dry-run", action="store_true", help="check the config, the data and the model's files, and stop"
+        "--dry-run", action="store_true", help="check config and data, show a prompt and the memory needed, and stop"
     )
+    parser.add_argument("--gpus", type=int, metavar="N", help="with --dry-run: plan for N GPUs, not for this machine")
     parser.add_argument("overrides", nargs="*", metavar="section.key=value", help="these win over the file")
     args = parser.parse_intermixed_args(argv)
+    if args.gpus is not None and (args.gpus < 1 or not args.dry_run):
+        parser.error("--gpus takes a number from 1 up, and goes with --dry-run; to train on several, use torchrun")
     with one_message():
-        train(args.config, args.overrides, args.dry_run)
+        if args.dry_run:
+            from .dry_run import dry_run
+
+            dry_run(args.config, args.overrides, args.gpus)
+        else:
+            train(args.config, args.overrides)
 
 
-def train(config_name: str, overrides: Sequence[str] = (), dry_run: bool = False) -> None:
+def train(config_name: str, overrides: Sequence[str] = ()) -> None:
     # torch and then transformers take seconds to import; --help and a bad key do not wait for what they do not need.
     from . import console
     from .config_file import load_config
@@ -28,9 +36,6 @@ def train(config_name: str, overrides: Sequence[str] = (), dry_run: bool = False
     config = load_config(config_name, overrides)
     with joined() as world:
         plan = make_plan(config, world)
-        if dry_run:
-            console.say(f"{config_name}: the config, the data and the model's files are in order")
-            return
         with plan.folder.locked(world.is_main):
             from .trainer import Trainer
 

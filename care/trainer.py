@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from . import console, metrics, statistics
+from . import console, metrics
 from .checkpoint import Checkpoints
 from .data import Problem, Stream
 from .distributed import World
@@ -23,7 +23,7 @@ from .rollout import Batch
 from .sampler import Decoding, Sampler
 from .sharding import whole
 from .skips import Skips
-from .validation import predict
+from .validation import validate
 
 Line = dict[str, Any]
 
@@ -142,14 +142,13 @@ class Trainer:
     def _validate(self, step: int) -> Line:
         if not self.plan.val:
             return {}
-        predictions = predict(self.policy, self.plan.val)
+        line, predictions = validate(self.policy, self.plan.val)
         pairs = zip(self.plan.val, predictions, strict=True)
-        self.replies = [(problem, line["response"], line["correct"]) for problem, line in pairs]
-        score = statistics.score([prediction["correct"] for prediction in predictions])
-        console.say(f"validation at step {step}: {console.describe(score)}")
+        self.replies = [(problem, each["response"], each["correct"]) for problem, each in pairs]
+        console.say_validation(step, line)
         if self.world.is_main:
             self.folder.write_step("validation", step, predictions)
-        return {f"val_{name}": value for name, value in score.items()}
+        return line
 
     def _export(self) -> None:
         trained = {name: whole(weight.detach()).cpu() for name, weight in self.learner.trained.items()}

@@ -1,6 +1,8 @@
 """One greedy, scored reply to every validation problem. Nothing is skipped."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 from .console import progress
@@ -8,9 +10,26 @@ from .data import DataError, Problem
 from .errors import InputError
 from .policy import Policy
 from .sampler import Decoding
+from .statistics import score
 
 
-def predict(trained: Policy, problems: Sequence[Problem]) -> list[dict[str, Any]]:
+def validate(policy: Policy, problems: Sequence[Problem]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """The fields for the step's line of metrics, and the predictions. `val_accuracy` is over the rows of all sets."""
+    predictions = _predict(policy, problems)
+    line = {f"val_{name}": value for name, value in score([each["correct"] for each in predictions]).items()}
+    values, sets = defaultdict(list), defaultdict(list)
+    for each in predictions:
+        sets[each["set"]].append(each["correct"])
+        parts = {f"reward_{name}": value for name, value in each["parts"].items()}
+        for name, value in ({"reward": each["reward"], "cut_off": each["cut_off"]} | parts).items():
+            values[f"val_{name}"].append(value)
+    line |= {name: fmean(own) for name, own in values.items()}
+    if len(sets) > 1:
+        line["val_sets"] = {name: score(correct) for name, correct in sets.items()}
+    return line, predictions
+
+
+def _predict(trained: Policy, problems: Sequence[Problem]) -> list[dict[str, Any]]:
     """Predictions in input order, on every rank."""
     world = trained.world
     policy = Policy(trained.chat, trained.sampler, Decoding(trained.decoding.max_tokens, temperature=0), world)
@@ -25,8 +44,9 @@ def predict(trained: Policy, problems: Sequence[Problem]) -> list[dict[str, Any]
         scores = trained.reward(share, [answer.text for answer in answers])
     return world.concat(
         [
-            {"id": problem.id, "response": answer.text, "answer": problem.answer, "cut_off": answer.cut_off}
-            | score._asdict()
-            for problem, answer, score in zip(share, answers, scores, strict=True)
+            {"id": problem.id, "set": problem.dataset, "response": answer.text, "answer": problem.answer}
+            | earned._asdict()
+            | {"parts": dict(earned.parts), "cut_off": answer.cut_off}
+            for problem, answer, earned in zip(share, answers, scores, strict=True)
         ]
     )

@@ -8,6 +8,9 @@ run:
 model:
   path: HuggingFaceTB/SmolVLM-256M-Instruct
 
+prompt:
+  max_pixels: 262144 # one tile, on a GPU too
+
 data:
   train: generated:charts,pictures=42 # 672 questions, each seen once
   val: generated:charts,pictures=16 # 256 questions about other pictures

@@ -2,7 +2,9 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 
+from care.config import MemoryConfig, Schedule
 from care.config_file import BUNDLED, load_config
 from care.errors import InputError
 
@@ -88,3 +90,27 @@ def test_the_rate_warms_up_and_decays():
     optim = load_config("tiny", ["optim.lr=1", "optim.warmup_steps=2", "optim.decay_steps=12"]).optim
     assert [optim.rate(step) for step in (1, 2, 7, 12, 99)] == pytest.approx([0.5, 1, 0.55, 0.1, 0.1])
     assert load_config("tiny", ["optim.lr=1"]).optim.rate(99) == 1
+
+
+def test_a_config_extends_a_neighbour_or_a_bundled_one_and_may_switch_the_method(tmp_path):
+    (tmp_path / "base.yaml").write_text("extends: tiny\nrun: {seed: 3}\nmethod: {kl: 0.5}")
+    (tmp_path / "mine.yaml").write_text("extends: base.yaml\nrun: {steps: 7}\nmethod: {name: grpo}")
+    config = load_config(str(tmp_path / "mine.yaml"), ["optim.lr=0.5"])
+    assert (config.run.seed, config.run.steps, config.run.dir, config.optim.lr) == (3, 7, "runs/tiny", 0.5)
+    assert (config.method.name, config.method.kl) == ("grpo", 0.5)
+    for base, message in [("mine.yaml", "leads in a circle"), ("gone.yaml", "extends: gone.yaml: no such config")]:
+        (tmp_path / "base.yaml").write_text(f"extends: {base}")
+        with pytest.raises(InputError, match=message):
+            load_config(str(tmp_path / "mine.yaml"))
+
+
+def test_schedules():
+    keys = {"lr": 1, "warmup_steps": 2, "decay_steps": 6, "decay_to": 0}
+    line, cosine = Schedule(**keys), Schedule(**keys, decay="cosine")
+    assert [line.rate(step) for step in (1, 2, 3, 4, 6, 9)] == [0.5, 1, 0.75, 0.5, 0, 0]
+    assert [cosine.rate(step) for step in (1, 2, 3, 4, 6, 9)] == pytest.approx([0.5, 1, 0.85355, 0.5, 0, 0], abs=1e-5)
+
+
+def test_memory_keys_that_were_set_win_over_a_gpus_defaults():
+    memory = MemoryConfig(sampler_rows=64).on(torch.device("cuda"))
+    assert (memory.sampler_rows, memory.recompute, memory.dtype) == (64, True, torch.bfloat16)

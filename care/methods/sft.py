@@ -25,9 +25,12 @@ class SFT(Method):
     def collect(self, policy: Policy, stream: Stream) -> Batch:
         settings, lead = policy.chat.settings, policy.chat.reply_lead
         traces = []
-        for problem in stream.draw():
-            if prompt := policy.prompt(problem):
-                traces.append(policy.trace(problem, prompt, lead + settings.reply(problem)))
+        problems = stream.draw()
+        policy.chat.read_ahead(problems)
+        for problem in problems:
+            reply = lead + settings.reply(problem)
+            if prompt := policy.prompt(problem, len(policy.encode(reply)) + 1):
+                traces.append(policy.trace(problem, prompt, reply))
                 if problem.mistake:
                     given = policy.encode(lead + THINK_OPEN + problem.mistake + settings.repair_cue)
                     traces.append(policy.trace(problem, prompt, " " + settings.after_opening(problem), given))

@@ -67,9 +67,9 @@ class Chat:
         texts = self.settings.user_turn(problem)
         content = [part for index in range(len(texts)) for part in (None, hole(index) if texts[index] else "")][1:]
         messages = [self._message("user", content)]
-        if self.settings.system:
+        if system := problem.system or self.settings.system:
             messages.insert(0, self._message("system", [hole(len(texts))]))
-        markup, texts = self._render(messages), [*texts, self.settings.system or ""]
+        markup, texts = self._render(messages), [*texts, system or ""]
         if not pictures:
             ids = np.array(self.text.encode_markup(markup, texts))
             return Prompt(ids, grid_positions(len(ids), []))

@@ -42,6 +42,10 @@ class Source:
         return importlib.import_module(f".{_FAMILIES[self.config.model_type]}", __package__)
 
     @property
+    def is_remote(self) -> bool:
+        return self.path != TINY and not Path(self.path).expanduser().is_dir()
+
+    @property
     def reads_pictures(self) -> bool:
         return _FAMILIES[self.config.model_type] != "text_only"
 
@@ -57,8 +61,7 @@ class Source:
     def weight_files(self) -> list[Path]:
         index = self.folder / "model.safetensors.index.json"
         names = sorted(set(read_json(index)["weight_map"].values())) if index.exists() else ["model.safetensors"]
-        is_remote = self.path != TINY and not Path(self.path).expanduser().is_dir()
-        if is_remote and not all((self.folder / name).is_file() for name in names):
+        if self.is_remote and not all((self.folder / name).is_file() for name in names):
             _download(self.path, names, revision=self.folder.name, quiet=False)
         for name in names:
             if not (self.folder / name).is_file():
