@@ -80,7 +80,7 @@ def _matched(old: Sequence[Graded], new: Sequence[Graded], place: str) -> list[G
 
 def _gain(old: Sequence[Graded], new: Sequence[Graded], scorer: Scorer) -> Json:
     before, after = units(old, scorer), units(new, scorer)
-    if not before or len(before) != len(after):
-        raise InputError(f"--compare: {old[0].response.problem.origin}: these rows do not make whole problems")
+    if not before or len(before) != len(after):  # they hold no whole problem, or one lacks the columns that say so
+        before, after = ([row.accuracy for row in rows] for rows in (old, new))
     means = {"before": sum(before) / len(before), "after": sum(after) / len(after)}
     return means | paired(before, after) | {"count": len(old), "units": len(before)}

@@ -33,11 +33,20 @@ class Response:
 
     def line(self, benchmark: str, score: Score) -> dict[str, Any]:
         problem = self.problem
-        line = {"id": problem.id, "response": self.text, "extracted": score.extracted, "correct": score.correct}
-        line |= {"reason": score.reason, "cut_off": self.cut_off, "benchmark": benchmark, "sample": self.sample}
-        line |= {"question": problem.question, "choices": problem.choices}
-        line |= {"answer": problem.golds if problem.aliases else problem.answer}
-        line |= {"model": self.model} if self.model else {}
+        line = {
+            "id": problem.id,
+            "response": self.text,
+            "extracted": score.extracted,
+            "correct": score.correct,
+            "reason": score.reason,
+            "cut_off": self.cut_off,
+            "benchmark": benchmark,
+            "sample": self.sample,
+            "question": problem.question,
+            "choices": problem.choices,
+            "answer": problem.golds if problem.aliases else problem.answer,
+            **({"model": self.model} if self.model else {}),
+        }
         return line | {name: value for name, value in problem.extra.items() if name not in line and _is_json(value)}
 
 
@@ -84,10 +93,13 @@ def _response(fields: Fields, number: int, column: str, needs_answer: bool) -> R
     choices = fields.choices("choices") or fields.choices("options")
     cut_off, sample = fields.value("cut_off"), fields.optional("sample") or ""
     fields.value("response")
+    columns = flattened(fields.unread)
+    if "ID" in fields.row.fields:  # We-Math groups its rows by this, and it may have been read as the `id`
+        columns["ID"] = fields.row.fields["ID"]
 
     # Earlier verdicts are dropped, so that no scorer and no reward can go by them.
     stale = _OUR_VERDICT if fields.has("extracted") else ()
-    extra = {name: v for name, v in flattened(fields.unread).items() if not name.startswith("official_")}
+    extra = {name: value for name, value in columns.items() if not name.startswith("official_")}
     extra = {name: value for name, value in extra.items() if name not in stale and name != "verdict_source"}
     problem = Problem(id, question or "", golds[0], (), choices, tuple(golds[1:]), extra=extra, origin=fields.origin)
     number = int(sample) if sample.isdecimal() and len(sample) < 9 else 0

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,6 +10,8 @@ from typing import Any
 
 from .. import console
 from ..data import fingerprint
+from ..data.benchmarks import BENCHMARKS
+from ..data.sources import parse_source
 from ..errors import InputError
 from ..judge_config import JudgeError
 from ..settings import build
@@ -17,7 +20,7 @@ from .config import EvalConfig
 from .folder import EvalFolder, Json
 from .responses import Response, read_responses
 from .scoring import Grader
-from .suites import benchmark_names, load_suites
+from .suites import benchmark_names, known_name, load_suites
 from .summary import PAPER_MEAN, by_problem, headline, paper_mean, paper_parts, summarise
 
 _USUAL_CATEGORIES = ("category", "kind")  # of rows that belong to no benchmark
@@ -36,7 +39,7 @@ class Job:
 
 def score_model(job: Job, model: str, data: str | None, own_prompt: bool) -> None:
     config, folder = build(EvalConfig, {}, job.overrides), EvalFolder(job.out)
-    names = benchmark_names(job.benchmark or _stem(data or ""))
+    names = benchmark_names(job.benchmark) if job.benchmark else [known_name(parse_source(data or "")[0].name)]
     suites = load_suites(names, data, job.limit, own_prompt, needs_answer=not config.reward.function)
     graders = _graders(names, config, job.out)
     # A reply is saved under a hash of its problem, so a row that was mended is decoded again, and no other is.
@@ -49,13 +52,13 @@ def score_model(job: Job, model: str, data: str | None, own_prompt: bool) -> Non
     with joined() as world:
         source = locate(model)
         bare = {"system": None, "template": "{question}"} if own_prompt else {}
-        prompt = type(config.prompt)(**bare | config.prompt.model_dump(exclude_unset=True))
+        prompt = config.prompt.model_validate(bare | config.prompt.model_dump(exclude_unset=True))
         prompt = prompt.resolved(source.folder, world.device.type == "cuda")
         setup = {
             "model": model,
             "weights_hash": source.fingerprint(),
             "prompt": {"wording": "benchmark" if own_prompt else "trained"} | prompt.model_dump(exclude={"repair_cue"}),
-            "decoding": config.sampling.model_dump(),
+            "decoding": config.sampling.model_dump() | {"precision": config.memory.on(world.device).precision},
         }
         setups = {
             name: {"data": suite.data, "split": suite.split, "limit": job.limit}
@@ -109,12 +112,15 @@ def _chosen(groups: dict[str, list[Response]], benchmark: str | None, file: Path
     """`--benchmark` names the rows of a file of one benchmark, and chooses among those of a file of several."""
     if len(groups) == 1:
         ((own, rows),) = groups.items()
-        if len(names := benchmark_names(benchmark or own or file.stem)) > 1:
+        names = benchmark_names(benchmark) if benchmark else [known_name(own or file.stem)]
+        if len({BENCHMARKS[name].scorer for name in (own, names[0]) if name in BENCHMARKS}) > 1:
+            raise InputError(f"{file}: there are no rows of {names[0]}, only of {own}")
+        if len(names) > 1:
             raise InputError(f"{file}: to score several benchmarks, its rows need a 'benchmark' column that names them")
         return {names[0]: rows}
     if "" in groups:
         raise InputError(f"{groups[''][0].problem.origin}: 'benchmark' is empty, though other rows name theirs")
-    named = {benchmark_names(name)[0]: rows for name, rows in groups.items()}
+    named = {known_name(name): rows for name, rows in groups.items()}
     names = benchmark_names(benchmark) if benchmark else list(named)
     if len(named) < len(groups):
         raise InputError(f"{file}: one benchmark is spelt in two ways among {', '.join(groups)}")
@@ -125,10 +131,10 @@ def _chosen(groups: dict[str, list[Response]], benchmark: str | None, file: Path
 
 def _first(rows: list[Response], limit: int | None) -> list[Response]:
     """The first problems, with all their samples."""
-    seen: dict[int, int] = {}
+    seen: Counter[int] = Counter()
     kept = []
     for row in rows:
-        seen[row.sample] = seen.get(row.sample, 0) + 1
+        seen[row.sample] += 1
         if limit is None or seen[row.sample] <= limit:
             kept.append(row)
     return kept
@@ -186,16 +192,12 @@ def _say(name: str, entry: Json) -> None:
     if entry.get("judge_unreadable"):
         notes.append(f"{entry['judge_unreadable']} of the judge's replies were unreadable")
     if entry.get("units") == 0:
-        notes.append("these rows hold no whole problem")
+        notes.append("these rows hold no whole problem, so this is the accuracy by row and not the official score")
     console.say("; ".join([f"{name}: {console.describe(entry)}", *notes]))
     parts = {f"pass@{k}": figures for k, figures in entry.get("pass_at", {}).items() if k != "1"}
     parts |= {"majority vote": entry["majority_vote"]} if "majority_vote" in entry else {}
     for label, figures in (parts | entry.get("models", {})).items():
         console.say(f"  {label}: {console.describe(figures)}")
-
-
-def _stem(data: str) -> str:
-    return Path(data).stem or Path(data).resolve().name
 
 
 def _hash(value: Any) -> str:

@@ -24,14 +24,14 @@ def scorer_of(name: str, kind: str) -> Scorer:
 
 class Grader:
     def __init__(self, name: str, config: EvalConfig, out: Path) -> None:
-        self.config, self._cache = config, out / "judge"
+        self.config = config
         self.kind = "function" if config.reward.function else "official" if name in BENCHMARKS else "strict"
         self.scorer = scorer_of(name, self.kind)
         self.is_judged = bool(config.judge.model and self.scorer.judged_rule) or (
             config.reward.judge and self.kind == "strict"
         )
         # Made now, so that a fault in its keys comes before the decoding. A local model loads when it is first asked.
-        self._judge = Judge(config.judge, self._cache) if self.is_judged else None
+        self._judge = Judge(config.judge, out / "judge") if self.is_judged else None
 
     @cached_property
     def description(self) -> dict[str, Any]:
@@ -50,7 +50,8 @@ class Grader:
         """A score for each reply, and how many of the judge's own replies could not be read."""
         judge, self._judge = self._judge, None  # a local judge's weights are freed before the next one's are loaded
         if self.kind == "official":
-            verdicts, unreadable = self.scorer.score([response.item for response in responses], judge and judge.ask)
+            ask = judge.ask if judge else None
+            verdicts, unreadable = self.scorer.score([response.item for response in responses], ask)
             return [Score(float(v.correct), v.correct, {}, v.extracted, v.reason) for v in verdicts], unreadable
         reward = Reward(self.config.reward, style, judge)
         scores = reward([response.problem for response in responses], [response.text for response in responses])

@@ -24,7 +24,7 @@ class Suite(NamedTuple):
 
 
 def benchmark_names(text: str) -> list[str]:
-    names = [_known(name.strip()) for name in text.split(",") if name.strip()]
+    names = [known_name(name.strip()) for name in text.split(",") if name.strip()]
     if not names:
         raise InputError("--benchmark: there is no name")
     return list(dict.fromkeys(part for name in names for part in (PAPER if name == "paper" else [name])))
@@ -59,14 +59,14 @@ def _split(name: str, part: Part) -> str | None:
     return part.split or (BENCHMARKS[name].split if name in BENCHMARKS else "test")
 
 
-def _known(name: str) -> str:
+def known_name(name: str) -> str:
     """`MMMU-Pro` is `mmmu_pro`. A near miss is refused: as a name of the user's own it would get another rule."""
     spellings = {_plain(known): known for known in BENCHMARKS}
     if _plain(name) in spellings:
         return spellings[_plain(name)]
     if name == PAPER_MEAN:
         raise InputError(f"--benchmark: {name!r} is the name of a figure; the six benchmarks together are 'paper'")
-    if close := difflib.get_close_matches(_plain(name), spellings, n=1, cutoff=0.85):
+    if name not in TASKS and (close := difflib.get_close_matches(_plain(name), spellings, n=1, cutoff=0.85)):
         raise InputError(
             f"--benchmark: {name!r} is not a benchmark, but {spellings[close[0]]!r} is; "
             "for rows of your own, give a name that is less like it"

@@ -70,7 +70,7 @@ def paper_mean(parts: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
 
 
 def headline(rows: Sequence[Graded], scorer: Scorer) -> dict[str, Any]:
-    return _on_units(units(rows, scorer), len(rows))
+    return _on_units(units(rows, scorer), [row.accuracy for row in rows])
 
 
 def majority(row: Graded) -> bool:
@@ -97,7 +97,8 @@ def _figures(rows: Sequence[Graded], scorer: Scorer, columns: Sequence[str]) -> 
         rights = [sum(score.correct for score in row.scores) for row in rows]
         sizes = sorted({2**power for power in range(samples.bit_length())} | {samples})
         entry["pass_at"] = {str(k): score([pass_at(k, right, samples) for right in rights]) for k in sizes}
-        entry["majority_vote"] = _on_units(scorer.units(items, [majority(row) for row in rows]), len(rows))
+        voted = [majority(row) for row in rows]
+        entry["majority_vote"] = _on_units(scorer.units(items, voted), voted)
     entry["categories"] = {}
     for column in columns:
         if groups := _grouped(rows, column):
@@ -107,16 +108,16 @@ def _figures(rows: Sequence[Graded], scorer: Scorer, columns: Sequence[str]) -> 
     return entry
 
 
-def _on_units(scores: Sequence[float], rows: int) -> dict[str, Any]:
-    """We-Math's rows may hold no whole problem. Nothing was then solved, and nothing is known."""
-    figures = score(scores) if scores else {"accuracy": 0.0, "interval": [0.0, 1.0]}
-    return figures | {"count": rows, "units": len(scores)}
+def _on_units(scores: Sequence[float], by_row: Sequence[float]) -> dict[str, Any]:
+    """A few of We-Math's rows may hold no whole problem. The figure is then by row, which `units` of 0 tells."""
+    return score(scores or by_row) | {"count": len(by_row), "units": len(scores)}
 
 
 def _averaged(values: Sequence[Any]) -> Any:
     first = values[0]
     if isinstance(first, dict):
-        return {name: _averaged([value[name] for value in values if name in value]) for name in first}
+        names = dict.fromkeys(name for value in values for name in value)  # a count of 0 may be left out
+        return {name: _averaged([value.get(name, 0) for value in values]) for name in names}
     return fmean(values) if all(isinstance(value, int | float) for value in values) and len(set(values)) > 1 else first
 
 
