@@ -1,6 +1,10 @@
-"""The ranks of a `torchrun` job. One process needs no process group."""
+"""The ranks of a `torchrun` job, and how they fail together. One process needs no process group.
+
+Every gather has a slot for an error. A rank that has failed joins the next gather with it, and all raise it there.
+"""
 
 import os
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,6 +14,10 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
+from .data import DataError
+from .errors import InputError, RankLost, Stopped, is_shared, shared
+from .pulse import Pulse
+
 T = TypeVar("T")
 
 
@@ -18,6 +26,7 @@ class World:
     rank: int = 0
     size: int = 1
     device: torch.device = torch.device("cpu")  # noqa: RUF009 - a device is immutable
+    pulse: Pulse | None = None
 
     @property
     def is_main(self) -> bool:
@@ -25,11 +34,7 @@ class World:
 
     def gather(self, value: T) -> list[T]:
         """Every rank's small value, on every rank. All must call it."""
-        if self.size == 1:
-            return [value]
-        values: list[Any] = [None] * self.size
-        dist.all_gather_object(values, value)
-        return values
+        return self._exchange(value, None)
 
     def concat(self, values: list[T]) -> list[T]:
         return [value for part in self.gather(values) for value in part]
@@ -43,32 +48,71 @@ class World:
             dist.recv_object_list(box, giver)
         return box[0]
 
+    def barrier(self) -> None:
+        self.gather(None)
+
     @contextmanager
-    def failing_together(self, *kinds: type[Exception]) -> Iterator[None]:
-        """For work with no collective in it: one rank's error is raised on all, which would otherwise find it gone."""
-        errors = []
+    def failing_together(self, *kinds: type[BaseException]) -> Iterator[None]:
+        """One rank's error is raised on all. The block may gather, and make no other collective."""
         try:
             yield
         except kinds as error:
-            errors.append(error)
-        if errors := self.concat(errors):
-            raise errors[0]
+            if is_shared(error) or isinstance(error, RankLost):
+                raise
+            self._exchange(None, error)
+        self.barrier()
 
-    def barrier(self) -> None:
-        self.gather(None)
+    def poll(self) -> None:
+        """For long work inside `failing_together`: raises what another rank has failed with. It is no collective."""
+        if self.pulse and self.pulse.is_awaited:
+            self.barrier()
+
+    def _exchange(self, value: T, error: BaseException | None) -> list[T]:
+        slots: list[Any] = [(value, error)] * self.size
+        if self.size > 1:
+            if error and not isinstance(error, InputError | DataError | Stopped):  # a bug; it may not even pickle
+                error = InputError(f"rank {self.rank} failed:\n{''.join(traceback.format_exception(error)).strip()}")
+            if self.pulse:
+                self.pulse.enter_gather(has_failed=bool(error))
+            with _reporting_lost_ranks():
+                dist.all_gather_object(slots, (value, error))
+        if errors := [error for _, error in slots if error]:
+            raise shared(min(errors, key=lambda error: isinstance(error, Stopped)))
+        return [value for value, _ in slots]
 
 
 @contextmanager
 def joined() -> Iterator[World]:
     rank, size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-    device = torch.device("cpu")
+    device, pulse = torch.device("cpu"), None
     if torch.cuda.is_available():
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
         torch.cuda.set_device(device)
     if size > 1:
-        # Ranks wait for the one that generates longest. If one dies, torchrun ends the rest without this clock.
+        # Ranks wait for the one that generates longest; the pulse finds one that has died.
         # Python values go by gloo, and so stay off the device.
         dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=6))
-    yield World(rank, size, device)
+        assert dist.group.WORLD
+        pulse = Pulse(dist.group.WORLD.get_group_store(), rank, size)
+    try:
+        with _reporting_lost_ranks():
+            yield World(rank, size, device, pulse)
+    finally:
+        if pulse:
+            pulse.end()
     if dist.is_initialized():
         dist.destroy_process_group()
+
+
+@contextmanager
+def _reporting_lost_ranks() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        # gloo's errors have no class of their own.
+        if not any(sign in str(error) for sign in ("gloo/transport", "ncclRemoteError")):
+            raise
+        raise RankLost(
+            f"rank {dist.get_rank()} has lost another rank, which died or cannot be reached. "
+            "The same command goes on from what was last saved"
+        ) from None

@@ -1,26 +1,52 @@
 """Bad input ends a program with one message and no traceback."""
 
 import os
+import signal
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from .data import DataError
+
+E = TypeVar("E", bound=BaseException)
 
 
 class InputError(Exception):
     """Something that the user can mend. The message names the place and the cause."""
 
 
+class RankLost(InputError):
+    """No collective will work again."""
+
+
+class Stopped(KeyboardInterrupt):
+    """A signal asked the program to end. Its one argument is the signal's number."""
+
+
+def shared(error: E) -> E:
+    """Mark an error that all ranks raise at once. They are still in step, and so can save."""
+    error.on_all_ranks = True  # type: ignore[attr-defined]
+    return error
+
+
+def is_shared(error: BaseException) -> bool:
+    return hasattr(error, "on_all_ranks")
+
+
 @contextmanager
 def one_message() -> Iterator[None]:
     try:
         yield
-    except (InputError, DataError) as error:
-        if os.environ.get("RANK", "0") != "0":
-            time.sleep(5)  # rank 0 most likely has the same to say, and torchrun ends us once it has
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
-        sys.exit(130)
+    except (InputError, DataError, KeyboardInterrupt) as error:
+        is_quiet = is_shared(error) and os.environ.get("LOCAL_RANK", "0") != "0"
+        if os.environ.get("RANK", "0") != "0" and not isinstance(error, RankLost):
+            time.sleep(5)  # rank 0 most likely has the same to say, and torchrun ends it as soon as another rank fails
+        notes = getattr(error, "__notes__", [])
+        if not isinstance(error, KeyboardInterrupt):
+            sys.exit(1 if is_quiet else ". ".join([f"error: {error}".removesuffix("." if notes else ""), *notes]))
+        number = signal.Signals(error.args[0] if isinstance(error, Stopped) else signal.SIGINT)
+        if not is_quiet:
+            print(". ".join([f"stopped by {number.name}", *notes]), file=sys.stderr)
+        sys.exit(128 + number)

@@ -9,8 +9,9 @@ from . import console, metrics
 from .checkpoint import Checkpoints
 from .data import Problem, Stream
 from .distributed import World
+from .errors import is_shared
 from .files import replacing
-from .judge import Judge
+from .judge import Counts, Judge
 from .learner import Learner
 from .methods import Method
 from .model.chat import Chat
@@ -41,7 +42,8 @@ class Trainer:
         self.sampler = Sampler(replica, self.chat.text.stop_ids, memory.sampler_rows, memory.micro_batch_tokens)
         if plan.method.needs_reference:
             self.learner.set_reference()
-        judge = Judge(config.judge, self.folder.path / "judge", world) if config.judge.model else None
+        self.sampler.poll = world.poll
+        self.judge = judge = Judge(config.judge, self.folder.path / "judge", world) if config.judge.model else None
         self.policy = Policy(
             self.chat,
             self.sampler,
@@ -57,17 +59,28 @@ class Trainer:
     def run(self) -> None:
         started, run = time.perf_counter(), self.config.run
         done = self._restore()
-        for batch, line in self._steps("step", self.plan.method, self.stream, done, run.steps, self.config.optim.rate):
-            step = line["step"]
-            self.replies = [(rollout.problem, rollout.text, rollout.correct) for rollout in batch.rollouts]
-            if step == run.steps or _is_due(step, run.val_every):
-                line |= self._validate(step)
-            rollouts = metrics.rollout_lines(step, batch.rollouts, self.world)
-            if self.world.is_main:
-                self.folder.write_step("rollouts", step, rollouts)
-                self.folder.log(line)
-            if step == run.steps or _is_due(step, run.save_every):
-                self.checkpoints.save(step, self.learner, self.stream.position)
+        position = self.stream.position
+        try:
+            for batch, line in self._steps(
+                "step", self.plan.method, self.stream, done, run.steps, self.config.optim.rate
+            ):
+                done, position = line["step"], self.stream.position
+                self.replies = [(rollout.problem, rollout.text, rollout.correct) for rollout in batch.rollouts]
+                rollouts = metrics.rollout_lines(done, batch.rollouts, self.world)
+                try:
+                    if done == run.steps or _is_due(done, run.val_every):
+                        line |= self._validate(done)
+                finally:
+                    if self.world.is_main:
+                        self.folder.write_step("rollouts", done, rollouts)
+                        self.folder.log(line)
+                if done == run.steps or _is_due(done, run.save_every):
+                    self.checkpoints.save(done, self.learner, position)
+        except Exception as error:
+            if is_shared(error) and done:
+                self.checkpoints.save(done, self.learner, position)
+                error.add_note(f"Step {done} is saved, and the same command goes on from there")
+            raise
         self._export()
         self._summarise(time.perf_counter() - started)
 
@@ -75,12 +88,18 @@ class Trainer:
         started = time.perf_counter()
         self.policy.start_step(step)
         stream.start_step()
-        batch = method.collect(self.policy, stream)
+        if self.judge:
+            self.judge.counts = Counts()
+        with self.world.failing_together(Exception):
+            batch = method.collect(self.policy, stream)
         collected = time.perf_counter()
         self.chat.read_ahead(stream.upcoming())
         updates = self.config.optim.updates_per_step if method is self.plan.method else 1
         learning = self.learner.update(batch.samples, lr, updates)
         line = {"step": step, "accuracy": None} | metrics.means(metrics.batch_metrics(batch) | learning, self.world)
+        if self.judge:
+            counts = self.world.gather(vars(self.judge.counts))
+            line |= {f"judge_{name}": sum(own[name] for own in counts) for name in counts[0]}
         return batch, line | {
             "lr": lr,
             "decoded_tokens": sum(self.world.gather(self.policy.decoded_tokens)),

@@ -27,9 +27,9 @@ LAYERS = [
     "cuda",
     "cache draw reward",
     "model",
-    "packing prompting plugins problems holdout judge_config",
+    "packing prompting plugins problems holdout judge_config distributed",
     "errors rollout",
-    "__init__ advantage loss verifiers data configs section files console distributed statistics",
+    "__init__ advantage loss verifiers data configs section files console pulse statistics",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
 SOURCES = sorted([*ROOT.glob("care/*.py"), *ROOT.glob("care/*/*.py"), *ROOT.glob("care/*/*/*.py")])
