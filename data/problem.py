@@ -38,11 +38,6 @@ class Problem:
         return (self.answer, *self.aliases)
 
     @property
-    def instructed(self) -> bool:
-        """Whether the row already says where to put the answer, as verl's do."""
-        return any(mark in text for text in (self.question, self.system or "") for mark in ("\\boxed{}", "<answer>"))
-
-    @property
     def row(self) -> dict[str, Any]:
         """What a user's own reward gets: the file's other columns, and ours under their usual names."""
         optional = {name: getattr(self, name) for name in ("system", "reasoning", "response", "mistake")}

@@ -57,7 +57,7 @@ def test_verl_keeps_its_system_message_its_instruction_and_its_other_columns(tmp
     row = {"prompt": prompt, "reward_model": {"ground_truth": ["a", "b"]}, "extra_info": {"index": 4}}
     (problem,) = load_problems(str(write(tmp_path / "a.parquet", [row])), "train")
     assert (problem.system, problem.question, problem.golds) == ("Be exact.", prompt[1]["content"], ("a", "b"))
-    assert problem.instructed and problem.extra == {name: row[name] for name in ("reward_model", "extra_info")}
+    assert problem.extra == {name: row[name] for name in ("reward_model", "extra_info")}
 
 
 def test_each_reply_of_a_conversation_is_a_trace_with_its_history(tmp_path):
