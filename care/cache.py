@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from .model.attention import Attention
-from .model.decoder import Decoder, Shape
+from .model.decoder import Decoder
 from .model.device import to_device
+from .model.shape import Shape
 
 _BLOCK = 32  # tokens; the cache grows by this much, because reserving the cap for every row wastes most of the memory
 _ROWS = 8  # and by this many sequences

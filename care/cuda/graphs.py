@@ -11,8 +11,9 @@ from itertools import chain
 import torch
 from torch import Tensor
 
-from ..model.decoder import Decoder, Shape
+from ..model.decoder import Decoder
 from ..model.device import trusted
+from ..model.shape import Shape
 from .paged import BLOCK, Attend, Pages, eager
 
 

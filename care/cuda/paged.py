@@ -15,8 +15,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..cache import decode
-from ..model.decoder import Decoder, Shape
+from ..model.decoder import Decoder
 from ..model.device import to_device
+from ..model.shape import Shape
 
 BLOCK = 32  # tokens
 _COPIED_AT_ONCE = 64  # blocks; a copy passes through a temporary

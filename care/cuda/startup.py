@@ -10,8 +10,9 @@ from torch import Tensor
 
 from ..cache import Cache, DenseCache
 from ..model.attention import has_fast_kernels
-from ..model.decoder import Decoder, Shape
-from ..model.device import trusted
+from ..model.decoder import Decoder
+from ..model.device import refused, trusted
+from ..model.shape import Shape
 from .graphs import Graphs
 from .paged import BLOCK, Attend, Forward, PagedCache, attend_plainly, eager, token_bytes
 
@@ -52,7 +53,8 @@ def _best(shape: Shape, device: torch.device, dtype: torch.dtype) -> tuple[Atten
     """The attention over pages, if any works, and whether it works in graphs."""
 
     def works(name: str, forward: Callable[[Decoder], Forward]) -> bool:
-        return trusted(name, device, lambda: paged_and_dense(forward, shape, device, dtype))
+        before = len(refused)  # graphs can give up by themselves, and the results are then right
+        return trusted(name, device, lambda: paged_and_dense(forward, shape, device, dtype)) and len(refused) == before
 
     if has_fast_kernels(device, dtype) and works("the decoding kernel", lambda decoder: eager(decoder, _kernel())):
         return _kernel(), works("CUDA graphs", lambda decoder: Graphs(decoder, shape, _kernel(), 64))

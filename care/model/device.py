@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-# In bf16 a right kernel is off by under 1%, and one that misses a single key by several times this.
-TOLERANCE = 0.03
+# In bf16 two right answers differ by up to 2%, and a kernel that misses a single key by several times this.
+TOLERANCE = 0.05
 refused: list[str] = []  # every fast path that this process gave up, and why
 
 

@@ -61,23 +61,29 @@ class Tower(nn.Module, ABC):
 
     def features(self, pictures: Sequence[Picture]) -> list[Tensor]:
         """Each distinct picture is encoded once: in one call if the tower trains, and otherwise once for good."""
-        if not self.trains:
-            return [self._cached(picture) for picture in pictures]
         distinct = {picture.key: picture for picture in pictures}
-        encoded = dict(zip(distinct, self(list(distinct.values())), strict=True))
+        encoded = self._encoded(list(distinct.values())) if self.trains else self._cached(distinct)
         return [encoded[picture.key] for picture in pictures]
 
     def forget(self) -> None:
         self._cache.clear()
         self._cached_bytes = 0
 
+    def _encoded(self, pictures: list[Picture]) -> dict[str, Tensor]:
+        return {picture.key: features for picture, features in zip(pictures, self(pictures), strict=True)}
+
     @torch.no_grad()
-    def _cached(self, picture: Picture) -> Tensor:
-        if picture.key not in self._cache:
-            while self._cached_bytes > _CACHE_BYTES:
-                self._cached_bytes -= self._cache.popitem(last=False)[1].nbytes
-            # Alone, so that its features do not depend on which other pictures were cached when it came.
-            (self._cache[picture.key],) = self([picture])
-            self._cached_bytes += self._cache[picture.key].nbytes
-        self._cache.move_to_end(picture.key)
-        return self._cache[picture.key]
+    def _cached(self, pictures: dict[str, Picture]) -> dict[str, Tensor]:
+        new = [picture for key, picture in pictures.items() if key not in self._cache]
+        # On a CPU each goes alone, so that its features do not depend on which others were cached when it came, and a
+        # resumed run repeats bit for bit. A GPU promises no such thing, and one picture would leave most of it idle.
+        together = len(new) > 1 and next(self.parameters()).is_cuda
+        for batch in [new] if together else [[picture] for picture in new]:
+            encoded = self._encoded(batch)
+            self._cache.update(encoded)
+            self._cached_bytes += sum(features.nbytes for features in encoded.values())
+        wanted = {key: self._cache.pop(key) for key in pictures}
+        while self._cache and self._cached_bytes > _CACHE_BYTES:
+            self._cached_bytes -= self._cache.popitem(last=False)[1].nbytes
+        self._cache.update(wanted)  # as the newest
+        return wanted
