@@ -102,7 +102,7 @@ def _grey(image: Image.Image, side: int) -> np.ndarray:
 
 def _agree_in_detail(one: Sketch, other: Sketch) -> bool:
     images = [load_image(each.source).convert("YCbCr") for each in (one, other)]
-    shared = np.minimum(*(image.size for image in images))
+    shared = np.minimum(images[0].size, images[1].size)
     if shared.max() < min(_LEGIBLE, max(max(image.size) for image in images) // 2):
         return False
     size = np.ceil(shared * min(1, _DETAIL / shared.max())).astype(int)
