@@ -44,6 +44,11 @@ def real_data():
     return Path(folder)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_picture_cache(tmp_path_factory):
+    os.environ["HF_ASSETS_CACHE"] = str(tmp_path_factory.mktemp("assets"))
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
