@@ -1,6 +1,6 @@
 """Time our verifier and Math-Verify on the same responses, in one process.
 
-The two take turns on small batches, so a change in the machine's load falls on both, and each sees a response once, so
+The two take turns on batches, so a change in the machine's load falls on both, and each sees a response once, so
 that neither gains from a cache that training would not fill. Imports and a warm-up are not timed.
 """
 
@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from care.verifiers import verify
 
-BATCH = 50
+BATCH = 256  # of the order of one training step's rollouts
 WARM_UP = 100
 GENERATED = 5000
 

@@ -14,6 +14,7 @@ _REACH = 30_000  # how far from the end of a reply an unmarked answer is sought
 _MAX_CUES = 20
 
 _CUE = r"""
+    (?=[abcfir答\#])  # the first letters of what follows, which makes the search much quicker
     (?: \b(?:answer(?:\ to\ (?:the|this|your)\ (?:question|problem))?|(?:correct|best|right)\ (?:option|choice))\**+
         (?: \s++(?:is|(?:would|should|must|will)\ be)\b\**+\s*+:? | \s*+[:：] | \ [-–—](?=\ [^\d]) )
       | \bfinal\ answer\**+(?=\ *+\r?\n) | \bI\ (?:choose|pick|select)\b:? | 答案[是为]?[:：]?

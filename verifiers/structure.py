@@ -6,7 +6,7 @@ A part that is none of these is text, so reading never fails.
 import re
 from fractions import Fraction
 
-from .formula import read_formula
+from .formula import Formula, read_formula
 from .number import Quantity, read_quantities
 from .text import DOUBT, fold
 from .values import Bag, Clock, Named, Ratio, Relation, Row, Scalar, Text, Value, same
@@ -16,6 +16,7 @@ MAX_DEPTH = 4  # of brackets round lists
 MAX_ITEMS = 40  # separators, of any kind
 MAX_COSTLY = 20  # powers, roots and functions
 
+_DECIMAL = re.compile(r"[0-9]+(?:\.[0-9]+)?")
 _COSTLY = re.compile(r"\^|\*\*|sqrt|sin|cos|tan|cot|sec|csc|l[ng]|log|exp|binom|!")
 _SEPARATOR = re.compile(r"[,;:=<>&]| and | or |\\(?:cup|pm|mp|le|ge|approx)")
 _BRACKET = r"(?P<open>[(\[{])|(?P<close>[)\]}])|"
@@ -45,6 +46,8 @@ _BELOW, _ABOVE = Text(r"-\infty"), Text(r"\infty")
 
 
 def read(text: str) -> Value:
+    if _DECIMAL.fullmatch(text):  # as most answers are
+        return Scalar([Quantity(Formula(Fraction(text)))])
     if len(_COSTLY.findall(text)) > MAX_COSTLY or len(_SEPARATOR.findall(text)) > MAX_ITEMS:
         return Text(fold(text))
     if (label := _LABELLED.fullmatch(text)) and _name(label[1]) and (value := _several(label[2], 0)).kind == "number":
