@@ -28,7 +28,7 @@ def test_defaults_and_overrides(tmp_path):
 @pytest.mark.parametrize("file", sorted(BUNDLED.rglob("*.yaml")), ids=lambda file: file.stem)
 @pytest.mark.parametrize("method", ["care", "grpo", "sft"])
 def test_bundled_configs_take_any_method(file, method):
-    assert load_config(file.stem, [f"method.name={method}"]).method.name == method
+    assert load_config(str(file), [f"method.name={method}"]).method.name == method
 
 
 @pytest.mark.parametrize(

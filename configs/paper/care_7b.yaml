@@ -1,0 +1,8 @@
+# After paper/cold_start_7b. Estimated, never run: 51 to 95 H100-hours.
+extends: care_3b.yaml
+
+run:
+  dir: runs/paper/care_7b
+
+model:
+  path: runs/paper/cold_start_7b/model
