@@ -4,7 +4,7 @@ from collections.abc import Sized
 from dataclasses import dataclass
 from pathlib import Path
 
-from care.data import generate
+from care.data import generate, load_image
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 PROMPTS, GROUP_SIZE = 2, 8
@@ -30,8 +30,7 @@ def write_pictures(folder: Path, steps: int) -> list[Path]:
     draws = dict.fromkeys(problem.images[0] for problem in generate("charts", "bench", steps * PROMPTS, seed=0))
     files = [folder / f"{index}.png" for index in range(len(draws))]
     for draw, file in zip(draws, files, strict=True):
-        assert callable(draw)
-        draw().save(file)
+        load_image(draw).save(file)
     return files
 
 
