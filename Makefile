@@ -4,7 +4,7 @@ CONFIG ?= configs/quickstart.yaml
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: train test lint bench install
+.PHONY: train test lint bench gpu-check install
 
 # For example: make train NPROC=2 ARGS="run.seed=3 run.dir=runs/seed3"
 # The dry run comes first because torchrun would bury a message about bad input under its own traceback.
@@ -23,6 +23,10 @@ lint: install
 
 bench: .venv/bench-installed
 	$(BIN)/python -m benchmarks.run $(ARGS)
+
+# For example: make gpu-check NPROC=8 MODEL=path/to/weights ARGS="memory.recompute=false"
+gpu-check: install
+	$(BIN)/torchrun --standalone --nproc-per-node $(NPROC) -m benchmarks.gpu_check $(if $(MODEL),--model "$(MODEL)") $(ARGS)
 
 install: .venv/installed
 

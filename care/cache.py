@@ -91,6 +91,7 @@ class DenseCache:
 
     def __init__(self, decoder: Decoder, shape: Shape) -> None:
         self.decoder, self.shape = decoder, shape
+        self.prompt_of: list[int]  # per row
         self.release()
 
     def fits(self, tokens: int, rollouts: int, growth: int) -> bool:
@@ -134,7 +135,7 @@ class DenseCache:
     def release(self) -> None:
         like = self.decoder.embed_tokens.weight
         self.prompts, self.replies = Shelf(self.shape, like, 0), Shelf(self.shape, like, self.shape.width)
-        self.prompt_of: list[int] = []  # per row
+        self.prompt_of = []
 
 
 def decode(decoder: Decoder, tokens: Tensor, attention: Attention) -> Tensor:

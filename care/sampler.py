@@ -192,8 +192,8 @@ class _Generation:
         kept = self.cache.make_room()
         for row in reversed(range(kept, len(origins))):
             seats = np.flatnonzero(self.rows == row)
-            number, request, _ = self.sitters[seats[0]]
-            self.queue.appendleft(_Group(number, request, [self.sitters[seat][2] for seat in seats], seats))
+            numbers, requests, indices = zip(*(self.sitters[seat] for seat in seats.tolist()), strict=True)
+            self.queue.appendleft(_Group(numbers[0], requests[0], indices, seats))
             self.rows[seats] = -1
 
         live = live[self.rows[live] >= 0]
