@@ -1,70 +1,168 @@
-"""Checkpoints: the weights that train and AdamW's state, whole, as safetensors. Any number of ranks can read them.
+"""A checkpoint: `weights/` and `optimizer/`, as shards, and `checkpoint.json`, which has the rest and every hash.
 
-The newest is kept. So is step 0, the model after the cold start, which is the KL reference.
+Format 1 must open in every later version; tests/format_1/ holds one.
 """
 
+import hashlib
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor
 
-from .errors import InputError
-from .files import by_step, replacing
-from .learner import Learner
-from .sharding import whole
+from . import shards
+from .distributed import World
+from .errors import InputError, writing
+from .files import draft_of, json_lines, replacing, sync
+from .model.lora import Lora
+from .model.source import TINY, Source, locate
+from .prompting import PromptConfig
+
+FORMAT = 1
+MANIFEST = "checkpoint.json"
 
 
-class Checkpoints:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+class Damaged(InputError):
+    """Its arguments are the checkpoint and the cause."""
 
-    def steps(self) -> list[int]:
-        return sorted(by_step(self.folder))
+    def __str__(self) -> str:
+        return "{} is damaged: {}".format(*self.args)
 
-    def save(self, step: int, learner: Learner, stream_position: int) -> None:
-        """All ranks must call it."""
-        is_main = learner.world.is_main
-        files = {
-            file: {name: whole(tensor.detach()).cpu() for name, tensor in tensors.items()}
-            for file, tensors in (("weights", learner.trained), ("optimizer", learner.optimizer.state))
-        }
-        if is_main:
-            with replacing(self._path(step)) as draft:
-                draft.mkdir()
-                for file, tensors in files.items():
-                    save_file(tensors, draft / f"{file}.safetensors")
-                (draft / "state.json").write_text(json.dumps({"step": step, "stream_position": stream_position}))
-            for other, path in by_step(self.folder).items():
-                if 0 < other < step:
-                    shutil.rmtree(path)
-        learner.world.barrier()
 
-    @torch.no_grad()
-    def load(self, step: int, learner: Learner) -> int:
-        """Returns the stream's position."""
-        for file, tensors in (("weights", learner.trained), ("optimizer", learner.optimizer.state)):
-            for name, value in self.tensors(step, file):
-                like: Any = tensors[name]
-                if hasattr(like, "device_mesh"):
-                    from torch.distributed.tensor import distribute_tensor
+@dataclass(frozen=True)
+class Progress:
+    """With the tensors, the whole state of a run: its randomness comes from the seed and the step."""
 
-                    value = distribute_tensor(value, like.device_mesh, like.placements, src_data_rank=None)
-                like.copy_(value)
-        return json.loads((self._path(step) / "state.json").read_bytes())["stream_position"]
+    phase: str  # "cold-start" or "step"
+    step: int
+    position: int  # of the stream
+    line: dict[str, Any]  # the step's metrics, which are logged after the save and so may be lost to a kill
 
-    def tensors(self, step: int, file: str) -> Iterator[tuple[str, Tensor]]:
-        path = self._path(step) / f"{file}.safetensors"
+
+@dataclass(frozen=True)
+class Base:
+    """What makes a model of the weights that train, with no run folder at hand."""
+
+    path: str
+    fingerprint: str
+    lora: Lora | None
+    prompt: dict[str, Any]
+
+    @classmethod
+    def of(cls, source: Source, fingerprint: str, lora: Lora | None, prompt: PromptConfig) -> Self:
+        path = source.path if source.is_remote or source.path == TINY else str(source.folder.resolve())
+        return cls(path, fingerprint, lora, prompt.model_dump(mode="json"))
+
+
+class Checkpoint:
+    def __init__(self, path: Path) -> None:
+        self.path = path
         try:
-            handle = safe_open(path, "pt")
-        except (OSError, SafetensorError) as error:
-            raise InputError(f"{path}: the checkpoint is damaged ({error})") from None
-        return ((name, handle.get_tensor(name).clone()) for name in handle.keys())  # noqa: SIM118 - not a dict
+            manifest = json.loads((path / MANIFEST).read_bytes())
+            self.hash = manifest.pop("sha256")
+        except OSError as error:
+            raise Damaged(path, f"cannot read {MANIFEST} ({error.strerror})") from None
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise Damaged(path, f"{MANIFEST} is not as it was written") from None
+        if self.hash != _hash_of(manifest):
+            raise Damaged(path, f"{MANIFEST} is not as it was written")
+        if manifest["format"] > FORMAT:
+            raise InputError(f"{path} was written by a later version of care-rl")
+        self.progress, self.files = Progress(**manifest["progress"]), manifest["files"]
+        lora = manifest["base"]["lora"]
+        self.base = Base(**manifest["base"] | {"lora": lora and Lora(**lora)})
+        self.parts = sorted({name.partition("/")[0] for name in self.files})
+        self._verified: set[str] = set()
 
-    def _path(self, step: int) -> Path:
-        return self.folder / f"step-{step:06}"
+    @staticmethod
+    def is_at(path: Path) -> bool:
+        """Whether the folder is a checkpoint, though perhaps a damaged one."""
+        return (path / MANIFEST).is_file() or any(path.glob("weights/shard-*.safetensors"))
+
+    @staticmethod
+    def save(
+        path: Path, parts: Mapping[str, Mapping[str, Tensor]], progress: Progress, base: Base, world: World
+    ) -> None:
+        """All ranks must call it. The folder gets its name once every rank's files are on the disk."""
+        draft = draft_of(path)
+        files: dict[str, Any] = {}
+        with world.failing_together(InputError), writing(path), replacing(path) if world.is_main else nullcontext():
+            if world.is_main:
+                draft.mkdir()
+                check_space(draft.parent, parts)
+            world.barrier()
+            for part, tensors in parts.items():
+                own = shards.write(tensors, draft / part, world)
+                sync(own)
+                entries = [(f"{part}/{file.name}", entry) for file, entry in zip(own, _entries(own), strict=True)]
+                files |= dict(world.concat(entries))
+            if world.is_main:
+                fields = {"format": FORMAT, "progress": asdict(progress), "base": asdict(base), "files": files}
+                manifest = json.loads(json_lines([fields]))
+                (draft / MANIFEST).write_text(json.dumps(manifest | {"sha256": _hash_of(manifest)}, indent=2) + "\n")
+
+    def verify(self, parts: Sequence[str], world: World) -> None:
+        """Compare every file of these parts with its hash. All ranks must call it, and each reads a share."""
+        parts = [part for part in parts if part not in self._verified]
+        names = sorted(name for name in self.files if name.partition("/")[0] in parts)
+        with world.failing_together(Damaged):
+            found = {f"{part}/{file.name}" for part in parts for file in self.path.glob(f"{part}/*.safetensors")}
+            for name in sorted(found.symmetric_difference(names)):
+                raise Damaged(self.path, f"{name} {'does not belong in it' if name in found else 'is missing'}")
+            own = names[world.rank :: world.size]
+            try:
+                entries = _entries([self.path / name for name in own])
+            except OSError as error:
+                raise Damaged(self.path, f"cannot read {error.filename or 'a file'} ({error.strerror})") from None
+            for name, entry in zip(own, entries, strict=True):
+                if entry["bytes"] != self.files[name]["bytes"]:
+                    raise Damaged(self.path, f"{name} has {entry['bytes']} bytes of {self.files[name]['bytes']}")
+                if entry["sha256"] != self.files[name]["sha256"]:
+                    raise Damaged(self.path, f"{name} does not match its hash")
+        self._verified.update(parts)
+
+    def tensors(self, part: str) -> shards.Shards:
+        assert part in self._verified
+        return shards.Shards(self.path / part)
+
+    def source(self, path: str | None = None) -> Source:
+        """The model that the run started from, which has what did not train. `path` is where it is now."""
+        advice = f"`care-export {self.path} --base PATH --out DIR` takes it from elsewhere"
+        try:
+            source = locate(path or self.base.path)
+        except InputError as error:
+            if path is None:
+                error.add_note(f"It is the base of this checkpoint; {advice}")
+            raise
+        if source.fingerprint() != self.base.fingerprint:
+            raise InputError(f"{source.path} is not the model that this checkpoint was trained from; {advice}")
+        return source
+
+
+def check_space(folder: Path, parts: Mapping[str, Mapping[str, Tensor]]) -> None:
+    """Some file systems give no sizes, and none knows of a quota; there, the write itself fails."""
+    needed = sum(tensor.nbytes for tensors in parts.values() for tensor in tensors.values())
+    disk = shutil.disk_usage(folder)
+    if disk.total and disk.free < needed:
+        raise InputError(
+            f"no space left for a checkpoint in {folder}: it takes {needed / 1e6:,.1f} MB, "
+            f"and {disk.free / 1e6:,.1f} MB are free"
+        )
+
+
+def _entries(files: Sequence[Path]) -> list[dict[str, Any]]:
+    def entry(file: Path) -> dict[str, Any]:
+        with file.open("rb") as stream:
+            return {"bytes": file.stat().st_size, "sha256": hashlib.file_digest(stream, "sha256").hexdigest()}
+
+    with ThreadPoolExecutor(8) as pool:  # one core hashes more slowly than a good disk reads
+        return list(pool.map(entry, files))
+
+
+def _hash_of(manifest: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()

@@ -23,7 +23,11 @@ class RunConfig(Section):
     dir: str = Field(default="runs/default", min_length=1)
     seed: int = Field(default=0, ge=0)
     steps: int = Field(default=100, ge=0)
-    save_every: int = Field(default=50, ge=0)  # 0: only at the end
+    save_every: int = Field(default=50, ge=0)  # 0: not by steps
+    save_minutes: float = Field(default=30, ge=0)  # since the last save; 0: not by the clock
+    keep_checkpoints: int = Field(default=2, ge=1)  # the newest; beside them stay the best, and step 0
+    keep_best: bool = True  # save whenever `val_accuracy` is the best so far
+    accept_new_code: bool = False  # resume although a user's reward or method was edited
     val_every: int = Field(default=50, ge=0)  # 0: only first and last
     show_replies: int = Field(default=3, ge=0)
 

@@ -6,7 +6,10 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TypeVar
+
+from safetensors import SafetensorError
 
 from .data import DataError
 
@@ -33,6 +36,15 @@ def shared(error: E) -> E:
 
 def is_shared(error: BaseException) -> bool:
     return hasattr(error, "on_all_ranks")
+
+
+@contextmanager
+def writing(place: Path | str) -> Iterator[None]:
+    """A full disk, or one that is read-only or gone, is for the user to mend."""
+    try:
+        yield
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"cannot write {place}: {getattr(error, 'strerror', None) or error}") from None
 
 
 @contextmanager

@@ -1,40 +1,40 @@
 """A run's folder: what it records, and whether this command may go on with what is there."""
 
-import fcntl
 import hashlib
 import json
 import platform
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal
 
 import yaml
 
-from .config import Config
+from .config import Config, RunConfig
+from .console import warn
 from .errors import InputError
-from .files import by_step, json_lines, replacing, write_text
+from .files import append_text, by_step, json_lines, write_text
 from .judge_config import FREE_KEYS
 from .plugins import is_plugin, plugin_file
 
 FORMAT = 1
+COLD_START, STEP = "cold-start", "step"  # the two phases, as they name their checkpoints
+_LOGS = {COLD_START: "cold_start.jsonl", STEP: "metrics.jsonl"}
 _CONTENTS = "run.json config.yaml metrics.jsonl cold_start.jsonl rollouts validation checkpoints model adapter".split()  # noqa: SIM905
 
 # These may differ when a run resumes. A data file may move, since its rows are compared by hash.
-_FREE = ("run.dir", "run.steps", "run.save_every", "run.val_every", "run.show_replies", "memory.", *FREE_KEYS)
+_FREE = (*(f"run.{key}" for key in RunConfig.model_fields if key != "seed"), "memory.", *FREE_KEYS)
 _HASHED = ("data.train", "data.val", "cold_start.data")
 
 
 class RunFolder:
     def __init__(self, config: Config, hashes: dict[str, str]) -> None:
         self.path = Path(config.run.dir).expanduser()
-        self.metrics = self.path / "metrics.jsonl"
+        self.run = config.run
         self.checkpoints, self.model = self.path / "checkpoints", self.path / "model"
         self.settings = config.model_dump(mode="json")
-        code = {key: plugin_file(value) for key, value in _flat(self.settings).items() if is_plugin(value)}
+        self.code = {key: plugin_file(value) for key, value in _flat(self.settings).items() if is_plugin(value)}
         self.hashes = hashes | {
-            key: hashlib.sha256(file.read_bytes()).hexdigest() for key, file in code.items() if file.is_file()
+            key: hashlib.sha256(file.read_bytes()).hexdigest() for key, file in self.code.items() if file.is_file()
         }
 
     def check(self) -> None:
@@ -46,49 +46,46 @@ class RunFolder:
             return
         if record["format"] > FORMAT:
             raise InputError(f"run.dir: {self.path} was written by a later version of care-rl")
-        saved = by_step(self.checkpoints)
-        if not saved and not self.read_metrics():
+        if not self.saved() and not self.read_log():
             return  # it never got going, so there is nothing to lose
-        done = max(saved, default=0)
-        if record["exported_step"] > done and self.model.exists():
+        done, exported = max(by_step(self.checkpoints), default=0), record.get("exported_step", 0)
+        is_redone = Path(f"{self.checkpoint(STEP, exported)}.damaged").exists() and self.run.steps >= exported
+        if exported > done and self.model.exists() and not is_redone:
             raise InputError(
-                f"{self.path} holds the model of step {record['exported_step']}, but its checkpoint is gone. "
+                f"{self.path} holds the model of step {exported}, but its checkpoint is gone. "
                 f"To train it further, set another run.dir and model.path={self.model}"
             )
-        if done > self.settings["run"]["steps"]:
-            raise InputError(f"run.steps is {self.settings['run']['steps']}, but {self.path} is already at step {done}")
-        before, now = _flat(yaml.safe_load((self.path / "config.yaml").read_bytes())), _flat(self.settings)
+        if done > self.run.steps:
+            raise InputError(f"run.steps is {self.run.steps}, but {self.path} is already at step {done}")
+        before, now = self._settings_before(), _flat(self.settings)
         changes = [
             f"{key} was {before[key]!r} and is now {now[key]!r}"
             for key in now
             if key in before and before[key] != now[key] and not key.startswith(_FREE) and key not in _HASHED
         ]
-        changes += [
-            f"the contents of {key} ({now.get(key)}) changed"
-            for key in sorted(record["hashes"].keys() | self.hashes.keys())
-            if record["hashes"].get(key) != self.hashes.get(key)
-        ]
-        if changes:
+        changed = [key for key in self._changed(record) if not (key in self.code and self.run.accept_new_code)]
+        is_only_code = not changes and self.code.keys() >= set(changed)
+        if changes := changes + [f"the contents of {key} ({now.get(key)}) changed" for key in changed]:
+            advice = ", or run.accept_new_code=true to go on with it" if is_only_code else ""
             raise InputError(
-                f"{self.path} holds a run that cannot go on like this: {'; '.join(changes)}. Set another run.dir"
+                f"{self.path} holds a run that cannot go on like this: {'; '.join(changes)}. "
+                f"Set another run.dir{advice}"
             )
 
-    @contextmanager
-    def locked(self, is_main: bool) -> Iterator[None]:
-        """Rank 0 keeps other runs out. The system lets go of the lock however the process ends."""
-        with ExitStack() as stack:
-            try:
-                if is_main:
-                    self.path.mkdir(parents=True, exist_ok=True)
-                    fcntl.flock(stack.enter_context((self.path / ".lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"run.dir: another run is using {self.path}") from None
-            except OSError as error:
-                raise InputError(f"run.dir: cannot write to {self.path}: {error.strerror}") from None
-            yield
+    def checkpoint(self, phase: str, step: int) -> Path:
+        return self.checkpoints / f"{phase}-{step:06}"
 
-    def start(self, step: int) -> None:
-        """Record the settings, and forget what was logged after `step`, the checkpoint that the run goes on from."""
+    def saved(self) -> list[Path]:
+        """The checkpoints, oldest first."""
+        return [path for phase in _LOGS for _, path in sorted(by_step(self.checkpoints, phase).items())]
+
+    def start(self, phase: str, step: int, keep_line: bool) -> None:
+        """Record the settings, and forget what was logged after the step that the run goes on from."""
+        record = self._record()
+        code_changes = record.get("code_changes", [])
+        for key in self._changed(record) if self.saved() else ():
+            warn(f"{self.code[key]} has changed; the run goes on with it")
+            code_changes.append({"key": key, "after": self.checkpoint(phase, step).name})
         versions = {
             name: next(iter(metadata.distributions(name=name)), None) for name in ("care-rl", "torch", "transformers")
         }
@@ -96,38 +93,59 @@ class RunFolder:
             format=FORMAT,
             versions={"python": platform.python_version()} | {k: v and v.version for k, v in versions.items()},
             hashes=self.hashes,
+            code_changes=code_changes,
         )
         write_text(self.path / "config.yaml", yaml.safe_dump(self.settings, sort_keys=False, allow_unicode=True))
-        self.write_metrics(line for line in self.read_metrics() if line["step"] <= step)
+        self._cut_log(phase, step if keep_line else step - 1)
+        if phase == COLD_START:
+            self._cut_log(STEP, step := -1)
         for kind in ("rollouts", "validation"):
             for logged, file in by_step(self.path / kind).items():
                 if logged > step:
                     file.unlink()
 
-    @contextmanager
-    def exporting(self, step: int) -> Iterator[Path]:
-        """Yields the place to write `model/`."""
-        with replacing(self.model) as draft:
-            yield draft
-        self._update_record(exported_step=step)
+    @property
+    def is_exported(self) -> bool:
+        parts = ["model", "adapter"] if self.settings["model"]["lora_rank"] else ["model"]
+        is_there = all((self.path / part).is_dir() for part in parts)
+        return is_there and self._record().get("exported_step") == self.run.steps
 
-    def read_metrics(self) -> list[dict[str, Any]]:
-        whole_lines = self.metrics.read_bytes().split(b"\n")[:-1] if self.metrics.exists() else []
-        return [json.loads(line) for line in whole_lines]
+    def mark_exported(self) -> None:
+        self._update_record(exported_step=self.run.steps)
 
-    def write_metrics(self, lines: Iterable[dict[str, Any]]) -> None:
-        write_text(self.metrics, json_lines(lines))
+    def read_log(self, phase: str = STEP) -> list[dict[str, Any]]:
+        """Without a last line that a kill has torn."""
+        file, lines = self.path / _LOGS[phase], []
+        for number, line in enumerate(file.read_bytes().split(b"\n")[:-1] if file.exists() else [], 1):
+            try:
+                lines.append(json.loads(line))
+                int(lines[-1]["step"])
+            except (ValueError, KeyError, TypeError):
+                raise InputError(f"{file}, line {number}: this is no step's line; mend it or delete it") from None
+        return lines
 
-    def log(self, line: dict[str, Any]) -> None:
-        with self.metrics.open("a") as file:
-            file.write(json_lines([line]))
-
-    def write_cold_start(self, lines: list[dict[str, Any]]) -> None:
-        write_text(self.path / "cold_start.jsonl", json_lines(lines))
+    def log(self, phase: str, line: dict[str, Any]) -> None:
+        append_text(self.path / _LOGS[phase], json_lines([line]))
 
     def write_step(self, kind: Literal["rollouts", "validation"], step: int, lines: list[dict[str, Any]]) -> None:
         if lines:
             write_text(self.path / kind / f"step-{step:06}.jsonl", json_lines(lines))
+
+    def _cut_log(self, phase: str, last: int) -> None:
+        file, text = self.path / _LOGS[phase], json_lines(line for line in self.read_log(phase) if line["step"] <= last)
+        if not file.exists() or file.read_bytes() != text.encode():  # otherwise a `tail -f` can go on
+            write_text(file, text)
+
+    def _changed(self, record: dict[str, Any]) -> list[str]:
+        """The keys whose files are not as they were."""
+        before = record["hashes"]
+        return [key for key in sorted(before.keys() | self.hashes.keys()) if before.get(key) != self.hashes.get(key)]
+
+    def _settings_before(self) -> dict[str, Any]:
+        try:
+            return _flat(yaml.safe_load((self.path / "config.yaml").read_bytes()))
+        except (OSError, yaml.YAMLError, AttributeError):
+            raise InputError(f"{self.path}/config.yaml is missing or damaged; it says how the run began") from None
 
     def _record(self) -> dict[str, Any]:
         """Empty if there is no run.json, or it is another program's."""
@@ -138,7 +156,7 @@ class RunFolder:
         return record if isinstance(record, dict) and {"format", "hashes"} <= record.keys() else {}
 
     def _update_record(self, **fields: Any) -> None:
-        write_text(self.path / "run.json", json.dumps({"exported_step": 0} | self._record() | fields, indent=2))
+        write_text(self.path / "run.json", json.dumps(self._record() | fields, indent=2))
 
 
 def _flat(settings: dict[str, dict[str, Any]]) -> dict[str, Any]:

@@ -1,9 +1,13 @@
 """Train a vision-language model. The same command, run again, resumes."""
 
 import argparse
+import time
 from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
 
-from .errors import one_message
+from .errors import InputError, one_message, writing
+from .export import export_checkpoint
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -31,20 +35,30 @@ def train(config_name: str, overrides: Sequence[str] = ()) -> None:
     from . import console
     from .config_file import load_config
     from .distributed import joined
+    from .lock import FolderLock
     from .plan import make_plan
 
-    config = load_config(config_name, overrides)
-    with joined() as world:
-        plan = make_plan(config, world)
-        with plan.folder.locked(world.is_main):
-            from .trainer import Trainer
+    config, started = load_config(config_name, overrides), time.perf_counter()
+    with closing(FolderLock(Path(config.run.dir).expanduser())) as lock:
+        with joined() as world:
+            lock.take(world, create=False)  # bad input leaves no folder behind
+            plan = make_plan(config, world)
+            folder = plan.folder
+            lock.take(world, create=True)
+            with world.failing_together(InputError):
+                folder.check()  # again, since another run may have come and gone while the data was read
+            from .loop import Loop
 
-            trainer = Trainer(plan, world)
             console.say(
                 f"{config.method.name} on {config.model.path}, {world.size} x {world.device.type}: "
                 f"{len(plan.train)} problems to train on, {len(plan.val) or 'none (set data.val)'} to validate on"
             )
-            trainer.run()
+            Loop(plan, world).run()
+        if world.is_main and not folder.is_exported:  # the ranks have parted, so none waits for this
+            with writing(folder.path):
+                export_checkpoint(folder.saved()[-1], folder.path, plan.source)
+                folder.mark_exported()
+    console.say(f"done in {(time.perf_counter() - started) / 60:.1f} min; the model is in {folder.model}")
 
 
 if __name__ == "__main__":

@@ -15,12 +15,12 @@ ROOT = Path(__file__).parents[1]
 # A module may import from its own package and from lower layers.
 LAYERS = [
     "train evaluate data_command",
-    "curation",
-    "trainer dry_run evaluation",
+    "curation loop",
+    "trainer saver export dry_run evaluation",
     "plan config_file validation skips",
     "judge",
     "methods checkpoint run_folder inference judge_endpoint",
-    "learner policy",
+    "learner policy shards lock stopping",
     "batching optimizer memory_plan",
     "sharding",
     "sampler config metrics settings",

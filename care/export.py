@@ -1,0 +1,55 @@
+"""Make a model of any checkpoint: model/, which stock transformers loads, and with LoRA also PEFT's adapter/."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .errors import InputError, one_message, writing
+from .files import replacing
+
+if TYPE_CHECKING:
+    from .model.source import Source
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkpoint", type=Path, help="such as runs/tiny/checkpoints/step-000020")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder for model/ and adapter/")
+    parser.add_argument("--base", metavar="PATH", help="the model that the run started from, if it has moved")
+    args = parser.parse_args(argv)
+    path, out = args.checkpoint.expanduser(), args.out.expanduser()
+    with one_message():
+        for taken in (out / "model", out / "adapter", out / "run.json"):
+            if taken.exists():
+                raise InputError(f"--out: {out} already has a {taken.name}; choose another folder")
+
+        from .checkpoint import Checkpoint  # torch takes seconds to import
+
+        if not Checkpoint.is_at(path):
+            raise InputError(f"{path} is not a checkpoint; those of a run are the folders in its checkpoints/")
+        export_checkpoint(path, out, Checkpoint(path).source(args.base))
+        print(f"the model is in {out / 'model'}")
+
+
+def export_checkpoint(path: Path, out: Path, source: "Source") -> None:
+    """In one process, a tensor at a time."""
+    from .checkpoint import Checkpoint
+    from .distributed import World
+    from .model.chat import Chat
+    from .model.export import export, export_adapter
+    from .prompting import PromptConfig
+
+    checkpoint = Checkpoint(path)
+    checkpoint.verify(["weights"], World())
+    trained, lora = checkpoint.tensors("weights"), checkpoint.base.lora
+    chat = Chat(source, PromptConfig(**checkpoint.base.prompt))
+    with writing(out / "model"), replacing(out / "model") as draft:
+        export(chat, trained, draft, lora)
+        if lora:
+            with writing(out / "adapter"), replacing(out / "adapter") as adapter:
+                export_adapter(source, trained, adapter, lora)
+
+
+if __name__ == "__main__":
+    main()
