@@ -2,7 +2,7 @@
 
 from .generated import generate
 from .images import PictureError, image_bytes, load_image
-from .problem import DataError, Problem
+from .problem import DataError, Problem, RowError
 from .sources import fingerprint, load_problems
 from .stream import Stream
 
@@ -10,6 +10,7 @@ __all__ = [
     "DataError",
     "PictureError",
     "Problem",
+    "RowError",
     "Stream",
     "fingerprint",
     "generate",

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median_low
 from typing import NamedTuple
 
-from .problem import DataError
+from .problem import DataError, RowError
 from .row import MAX_ROW, CommaNumber, Row, text_lines, too_long
 
 _SEPARATORS = ",;\t|"
@@ -26,7 +26,7 @@ class _Header(NamedTuple):
     line: int
 
 
-def csv_rows(path: Path) -> Iterator[Row]:
+def csv_rows(path: Path) -> Iterator[Row | RowError]:
     csv.field_size_limit(MAX_ROW)  # the default is too small for a picture in base64
     headers = {separator: _find_header(path, separator) for separator in _SEPARATORS}
     separator = max(headers, key=lambda separator: headers[separator][:3])
@@ -38,10 +38,11 @@ def csv_rows(path: Path) -> Iterator[Row]:
             header, names = cells, _names(cells, origin)
         elif names and cells != header:  # joined files repeat it
             if len(cells) > len(names):
-                raise DataError(
+                yield RowError(
                     f"{origin}: {len(cells)} cells under a header of {len(names)}; "
                     f"put quotes around a cell that holds {separator!r}"
                 )
+                continue
             if separator == ";":
                 cells = [CommaNumber(cell) if _COMMA_NUMBER.fullmatch(cell) else cell for cell in cells]
             cells += [""] * (len(names) - len(cells))

@@ -13,7 +13,7 @@ from typing import Any
 
 from .images import MAX_BYTES
 from .json_rows import DECODER
-from .problem import DataError, ImageSource
+from .problem import ImageSource, RowError
 from .row import CommaNumber, Row, WrittenNumber
 from .stored import Base64, Stored, open_archive
 
@@ -33,8 +33,8 @@ class Fields:
         self.row, self.origin = row, row.origin
         self.unread = dict(row.fields)  # the columns that nothing has asked for, or only a part of
 
-    def error(self, cause: str) -> DataError:
-        return DataError(f"{self.origin}: {cause}")
+    def error(self, cause: str) -> RowError:
+        return RowError(f"{self.origin}: {cause}")
 
     def has(self, name: str) -> bool:
         """Whether the column is there, even if empty."""
@@ -42,8 +42,11 @@ class Fields:
 
     def need(self, name: str, hint: str = "") -> None:
         if not self.has(name):
-            names = ", ".join(column[:40] for column in list(self.row.fields)[:30]) or "none"
-            raise self.error(f"the field {name!r} is missing (the row has {names}){hint}")
+            raise self.missing(name, hint)
+
+    def missing(self, name: str, hint: str = "") -> RowError:
+        names = ", ".join(column[:40] for column in list(self.row.fields)[:30]) or "none"
+        return self.error(f"the field {name!r} is missing (the row has {names}){hint}")
 
     def value(self, name: str) -> Any:
         """As it is stored; None if it is absent."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
-from .problem import DataError
+from .problem import DataError, RowError
 from .row import MAX_ROW, Row, WrittenNumber, check_text, open_text, text_lines, too_long
 
 DECODER = json.JSONDecoder(parse_float=WrittenNumber)
@@ -16,7 +16,7 @@ _LIST_OF_OBJECTS = re.compile(r"\[\s*\{")
 _WRAPPERS = ("data", "rows")
 
 
-def json_rows(path: Path) -> Iterator[Row]:
+def json_rows(path: Path) -> Iterator[Row | RowError]:
     """The layout is told from the content: lines are often saved as .json, and now and then a list as .jsonl."""
     with open_text(path) as file:
         document = _Document(file, path)
@@ -32,7 +32,7 @@ def json_rows(path: Path) -> Iterator[Row]:
             raise document.error("Extra data after the end")
 
 
-def _lines(path: Path) -> Iterator[Row]:
+def _lines(path: Path) -> Iterator[Row | RowError]:
     name, folder = str(path), path.parent
     for number, line in enumerate(text_lines(path), 1):
         if line.isspace() or not line:
@@ -42,17 +42,18 @@ def _lines(path: Path) -> Iterator[Row]:
             fields = DECODER.decode(line)
         except (ValueError, RecursionError) as error:
             cause = _cause(error.msg, line, error.pos) if isinstance(error, json.JSONDecodeError) else error
-            raise DataError(f"{origin}: not valid JSON ({cause}); each line must be one whole object") from None
-        yield _row(origin, fields, folder)
+            yield RowError(f"{origin}: not valid JSON ({cause}); each line must be one whole object")
+        else:
+            yield _row(origin, fields, folder)
 
 
-def _listed(document: "_Document") -> Iterator[Row]:
+def _listed(document: "_Document") -> Iterator[Row | RowError]:
     name, folder = str(document.path), document.path.parent
     for number in document.items("[", "]"):
         yield _row(f"{name}, row {number}", document.value(), folder)
 
 
-def _keyed(document: "_Document") -> Iterator[Row]:
+def _keyed(document: "_Document") -> Iterator[Row | RowError]:
     """A mapping whose first value is no object is itself the one row, unless it wraps a list of rows."""
     name, folder = str(document.path), document.path.parent
     single: dict[str, Any] = {}
@@ -70,9 +71,7 @@ def _keyed(document: "_Document") -> Iterator[Row]:
         if single or wraps or (number == 1 and not isinstance(value, dict)):
             single[key] = value
         else:
-            row = _row(f"{name}, row {key!r}", value, folder)
-            row.fields.setdefault("id", key)
-            yield row
+            yield _row(f"{name}, row {key!r}", {"id": key} | value if isinstance(value, dict) else value, folder)
     if single and not wraps:
         yield Row(name, single, folder)
 
@@ -81,9 +80,9 @@ def _cause(fault: str, text: str, at: int) -> str:
     return f"{fault.removesuffix(' at')} at {text[max(0, at - 15) : at + 15].strip()!r}"
 
 
-def _row(origin: str, fields: Any, folder: Path) -> Row:
+def _row(origin: str, fields: Any, folder: Path) -> Row | RowError:
     if not isinstance(fields, dict):
-        raise DataError(f"{origin}: each row must be one JSON object, not {json.dumps(fields)[:60]}")
+        return RowError(f"{origin}: each row must be one JSON object, not {json.dumps(fields)[:60]}")
     return Row(origin, fields, folder)
 
 

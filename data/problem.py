@@ -1,7 +1,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from PIL import Image
 
@@ -10,6 +10,17 @@ ImageSource = Path | Callable[[], Image.Image | bytes]  # a file, a drawing, or 
 
 class DataError(Exception):
     """The message names the file, the row and the cause."""
+
+
+class RowError(DataError):
+    """A fault in one row. Those after it can still be read."""
+
+
+Report = Callable[[DataError], None]  # is given each fault; if it returns, the reading goes on
+
+
+def stop(error: DataError) -> NoReturn:
+    raise error from None
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,9 +1,7 @@
 """From rows to problems. Every field is checked, and every picture is seen to exist."""
 
-import gc
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -11,7 +9,7 @@ from typing import Any
 
 from .conversation import Exchange, exchanges, stated_answer, unboxed
 from .fields import MAX_CHOICES, Fields, fold, is_empty
-from .problem import ImageSource, Problem
+from .problem import DataError, ImageSource, Problem, Report, RowError, stop
 from .row import Row
 from .schemas import OURS, SEVERAL, Schema, assign, recognise
 from .stored import Stored
@@ -42,19 +40,20 @@ class Reader:
         self._origins: dict[str, str] = {}  # by id
         self._last_sought: object = None
         self._last_found: tuple[ImageSource, ...] = ()
-        self._unseen = {name for column in self.columns.values() for name in column.split(SEVERAL) if name}
 
-    def read(self, rows: Iterable[Row]) -> list[Problem]:
-        problems: list[Problem] = []
-        with _collector_paused():
-            for index, row in enumerate(rows):
-                fields = Fields(row)
-                if self._unseen:
-                    self._unseen = {name for name in self._unseen if not fields.has(name)}
-                problems += self._problems(fields, self._layout(row), index)
-        for name in sorted(self._unseen):  # some rows may lack a column of the map, but if all do it is misspelt
-            fields.need(name)
-        return problems
+    def read(self, rows: Iterable[Row], report: Report = stop) -> Iterator[Problem]:
+        unseen = {name for column in self.columns.values() for name in column.split(SEVERAL) if name}
+        fields = None
+        for index, row in enumerate(rows):
+            fields = Fields(row)
+            if unseen:
+                unseen = {name for name in unseen if not fields.has(name)}
+            try:
+                yield from list(self._problems(fields, self._layout(row), index))  # all of a row's turns, or none
+            except RowError as error:
+                report(error)
+        if fields and unseen:  # some rows may lack a column of the map, but if all do it is misspelt
+            raise DataError(str(fields.missing(min(unseen))))
 
     def _layout(self, row: Row) -> _Layout:
         answer = row.fields.get("answer")
@@ -149,18 +148,6 @@ class Reader:
             return self._unique(f"{id}#{len(self._origins)}", fields, strict)
         self._origins[id] = fields.origin
         return self.id_prefix + id
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Problems hold no cycles, and the collector would search the growing pile for them again and again."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 @lru_cache(maxsize=16)

@@ -1,17 +1,19 @@
 """What a data key may name: `LOCATION[@split][,option=value...]`, or several joined by ` + `."""
 
 import difflib
+import gc
 import hashlib
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .generated import TASKS, generate
 from .images import identity
 from .locations import data_files, local_path
-from .problem import DataError, Problem
+from .problem import DataError, Problem, Report, stop
 from .reader import Reader
 from .rows import read_files
 from .schemas import ROLES
@@ -37,9 +39,23 @@ class Part:
         stem = Path(path.name.removesuffix(".gz")).stem if suffix(path.name) in SUFFIXES else path.name
         return self.options.get("name") or stem
 
+    @property
+    def columns(self) -> dict[str, str]:
+        return {role: column for role, column in self.options.items() if role in ROLES}
 
-def load_problems(source: str, split: str, seed: int = 0, needs_answer: bool = True) -> list[Problem]:
-    """`split` is for a part that names none. `seed` matters to a generated task alone."""
+    @property
+    def image_dir(self) -> Path | None:
+        folder = self.options.get("image_dir")
+        return (local_path(folder) or Path(folder)) if folder else None
+
+
+def load_problems(
+    source: str, split: str, seed: int = 0, needs_answer: bool = True, report: Report = stop
+) -> list[Problem]:
+    """`split` is for a part that names none. `seed` matters to a generated task alone.
+
+    If `report` returns, a `RowError` leaves out its row, and any other fault the rest of its part.
+    """
     parts = parse_source(source)
     problems: list[Problem] = []
     for part, name, weight in zip(parts, _names(parts, source), _shares(parts, source), strict=True):
@@ -47,12 +63,14 @@ def load_problems(source: str, split: str, seed: int = 0, needs_answer: bool = T
         if part.location.startswith(GENERATED):
             generated = _generate(part, part.split or split, seed, source)
             problems += (replace(one, id=prefix + one.id, dataset=name, weight=weight) for one in generated)
-        else:
+            continue
+        reader = Reader(needs_answer, part.columns, part.image_dir, name, weight, prefix)
+        try:
             files = data_files(part.location, part.split or split, part.options.get("config"), bool(part.split))
-            columns = {role: column for role, column in part.options.items() if role in ROLES}
-            folder = part.options.get("image_dir")
-            image_dir = local_path(folder) or Path(folder) if folder else None
-            problems += Reader(needs_answer, columns, image_dir, name, weight, prefix).read(read_files(files))
+            with _collector_paused():
+                problems += reader.read(read_files(files, report), report)
+        except DataError as error:
+            report(error)
     return problems
 
 
@@ -86,6 +104,18 @@ def fingerprint(problems: Sequence[Problem]) -> str:
         texts = p.id, p.system, p.question, p.golds, p.choices, p.reasoning, p.response, p.mistake
         digest.update(ascii((texts, p.weight, sorted(p.extra.items()), [*map(identity, p.images)])).encode())
     return digest.hexdigest()
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Problems hold no cycles, and the collector would search the growing pile for them again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _take(text: str, stop: str, is_path: bool = False) -> tuple[str, str]:

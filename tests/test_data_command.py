@@ -107,7 +107,7 @@ FAULTY = [
     "[1]",
     row("Fine too", "2"),
 ]
-CAUSES = ["not valid JSON", "'answer' is missing", "does not exist", "cannot decode", "no option's", "one JSON object"]
+CAUSES = ["not valid JSON", "'answer' is missing", "does not exist", "cannot decode", "none of the", "one JSON object"]
 
 
 def test_check_lists_every_fault(capsys):
@@ -122,6 +122,25 @@ def test_check_caps_the_list():
     Path("rows.csv").write_text("question,answer\n" + "Why?,\n" * 50)
     message = refused("check", "rows.csv", "--show", "3").splitlines()
     assert (message[0], message[-1], len(message)) == ("error: 50 faults", "  and 47 more", 5)
+
+
+def test_a_csv_row_with_a_stray_comma_is_one_fault():
+    Path("rows.csv").write_text("question,answer\nOne, or two?,1\nWhy?,So\nHow?,\n")
+    main(["build", "rows.csv", "--benchmark", "none", "--out", "out", "--skip-faults"])
+    assert [problem.question for problem in load_problems("out", "train")] == ["Why?"]
+    assert [line["message"][:18] for line in lines("out/removed.jsonl")] == ["rows.csv, line 2: ", "rows.csv, line 4: "]
+
+
+def test_a_fault_does_not_rename_the_parts():
+    files = {"a.jsonl": [row("A?")], "b.jsonl": [row("B?"), row("C?", "")], "a.json": [row("D?")]}
+    sources = [write(Path(name), *rows) for name, rows in files.items()]
+    main(["build", *sources, "--benchmark", "none", "--out", "out", "--skip-faults"])
+    assert [problem.id for problem in load_problems("out", "train")] == ["a/0", "b/0", "a-2/0"]
+
+
+def test_a_misspelt_column_is_never_skipped():
+    source = write(Path("rows.jsonl"), row()) + ",images=chrat"
+    assert "'chrat' is missing" in refused("build", source, "--benchmark", "none", "--out", "out", "--skip-faults")
 
 
 def test_check_goes_on_to_the_next_source():
