@@ -80,11 +80,6 @@ class Checkpoint:
         self._verified: set[str] = set()
 
     @staticmethod
-    def is_at(path: Path) -> bool:
-        """Whether the folder is a checkpoint, though perhaps a damaged one."""
-        return (path / MANIFEST).is_file() or any(path.glob("weights/shard-*.safetensors"))
-
-    @staticmethod
     def save(
         path: Path, parts: Mapping[str, Mapping[str, Tensor]], progress: Progress, base: Base, world: World
     ) -> None:
@@ -130,18 +125,27 @@ class Checkpoint:
         assert part in self._verified
         return shards.Shards(self.path / part)
 
-    def source(self, path: str | None = None) -> Source:
-        """The model that the run started from, which has what did not train. `path` is where it is now."""
+    def source(self, base: Source | str | None = None) -> Source:
+        """The model that the run started from, which has what did not train. `base` is it, or where it is now."""
         advice = f"`care-export {self.path} --base PATH --out DIR` takes it from elsewhere"
         try:
-            source = locate(path or self.base.path)
+            source = base if isinstance(base, Source) else locate(base or self.base.path)
         except InputError as error:
-            if path is None:
+            if base is None:
                 error.add_note(f"It is the base of this checkpoint; {advice}")
             raise
         if source.fingerprint() != self.base.fingerprint:
             raise InputError(f"{source.path} is not the model that this checkpoint was trained from; {advice}")
         return source
+
+
+def checkpoint_at(path: Path, world: World) -> Checkpoint | None:
+    """With its weights verified; None if the folder is something else. All ranks must call it."""
+    if not (path / MANIFEST).is_file() and not any(path.glob("weights/shard-*.safetensors")):
+        return None
+    checkpoint = Checkpoint(path)
+    checkpoint.verify(["weights"], world)
+    return checkpoint
 
 
 def check_space(folder: Path, parts: Mapping[str, Mapping[str, Tensor]]) -> None:

@@ -32,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     what = parser.add_mutually_exclusive_group(required=True)
-    what.add_argument("--model", help="a hub id or a folder")
+    what.add_argument("--model", help="a hub id, a model's folder or a run's checkpoint")
     what.add_argument("--responses", type=_path, metavar="FILE", help="rows with response and answer; loads no model")
     what.add_argument("--compare", type=_path, nargs=2, metavar=("BEFORE", "AFTER"), help="two eval folders")
     parser.add_argument(

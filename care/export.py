@@ -23,25 +23,21 @@ def main(argv: Sequence[str] | None = None) -> None:
         for taken in (out / "model", out / "adapter", out / "run.json"):
             if taken.exists():
                 raise InputError(f"--out: {out} already has a {taken.name}; choose another folder")
-
-        from .checkpoint import Checkpoint  # torch takes seconds to import
-
-        if not Checkpoint.is_at(path):
-            raise InputError(f"{path} is not a checkpoint; those of a run are the folders in its checkpoints/")
-        export_checkpoint(path, out, Checkpoint(path).source(args.base))
+        export_checkpoint(path, out, args.base)
         print(f"the model is in {out / 'model'}")
 
 
-def export_checkpoint(path: Path, out: Path, source: "Source") -> None:
-    """In one process, a tensor at a time."""
-    from .checkpoint import Checkpoint
+def export_checkpoint(path: Path, out: Path, base: "Source | str | None" = None) -> None:
+    """In one process, a tensor at a time. `base` is the model that the run started from, or where it is now."""
+    from .checkpoint import checkpoint_at  # torch takes seconds to import, which --help should not wait for
     from .distributed import World
     from .model.chat import Chat
     from .model.export import export, export_adapter
     from .prompting import PromptConfig
 
-    checkpoint = Checkpoint(path)
-    checkpoint.verify(["weights"], World())
+    if not (checkpoint := checkpoint_at(path, World())):
+        raise InputError(f"{path} is not a checkpoint; those of a run are the folders in its checkpoints/")
+    source = checkpoint.source(base)
     trained, lora = checkpoint.tensors("weights"), checkpoint.base.lora
     chat = Chat(source, PromptConfig(**checkpoint.base.prompt))
     with writing(out / "model"), replacing(out / "model") as draft:

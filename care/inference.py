@@ -1,5 +1,6 @@
 """A model that only answers: for `eval.py`, and for a local judge."""
 
+from .checkpoint import Checkpoint
 from .config import MemoryConfig
 from .distributed import World
 from .model.chat import Chat
@@ -19,10 +20,15 @@ def frozen_policy(
     temperature: float = 0,
     top_p: float = 1,
     seed: int = 0,
+    checkpoint: Checkpoint | None = None,
 ) -> Policy:
+    """A `checkpoint`'s weights, which must have been verified, take the place of the source's."""
     chat = Chat(source, prompt.resolved(source.folder, world.device.type == "cuda"))
     memory = memory.on(world.device)
-    model = load_model(chat, world.device, dtype=memory.dtype)
+    model = load_model(chat, world.device, dtype=memory.dtype, lora=checkpoint.base.lora if checkpoint else None)
     model.prepare_for_inference()
+    if checkpoint:
+        trained = checkpoint.tensors("weights")
+        model.follow((name, weight.to(world.device, memory.dtype)) for name, weight in trained.items())
     sampler = Sampler(model, chat.text.stop_ids, memory.sampler_rows, memory.micro_batch_tokens)
     return Policy(chat, sampler, Decoding(max_tokens, temperature, top_p), world, seed)

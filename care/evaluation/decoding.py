@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from .. import console
+from ..checkpoint import Checkpoint
 from ..data import DataError, Problem
 from ..distributed import World
 from ..errors import InputError
@@ -22,6 +23,7 @@ def decode(
     folder: EvalFolder,
     setup: Json,
     world: World,
+    checkpoint: Checkpoint | None = None,
 ) -> None:
     """Adds to the folder the replies that it lacks. `problems` are keyed by their hashes."""
     missing = []
@@ -47,6 +49,7 @@ def decode(
                 sampling.temperature,
                 sampling.top_p,
                 sampling.seed,
+                checkpoint,
             )
             with console.progress("decoding", len(keys), "problem") as bar:
                 for index, answers in policy.answers([problems[key] for key in keys], sampling.samples):

@@ -45,18 +45,20 @@ def score_model(job: Job, model: str, data: str | None, own_prompt: bool) -> Non
     # A reply is saved under a hash of its problem, so a row that was mended is decoded again, and no other is.
     keys = {name: [f"{name}/{fingerprint([problem])}" for problem in suites[name].asked] for name in names}
 
-    from ..distributed import joined  # torch takes seconds to import, which a bad row should not wait for
+    from ..checkpoint import checkpoint_at  # torch takes seconds to import, which a bad row should not wait for
+    from ..distributed import joined
     from ..model.source import locate
     from .decoding import decode
 
     with joined() as world:
-        source = locate(model)
+        checkpoint = checkpoint_at(Path(model).expanduser(), world)
+        source, saved = (checkpoint.source(), checkpoint.base.prompt) if checkpoint else (locate(model), {})
         bare = {"system": None, "template": "{question}"} if own_prompt else {}
-        prompt = config.prompt.model_validate(bare | config.prompt.model_dump(exclude_unset=True))
+        prompt = config.prompt.model_validate(saved | bare | config.prompt.model_dump(exclude_unset=True))
         prompt = prompt.resolved(source.folder, world.device.type == "cuda")
         setup = {
             "model": model,
-            "weights_hash": source.fingerprint(),
+            "weights_hash": checkpoint.hash if checkpoint else source.fingerprint(),
             "prompt": {"wording": "benchmark" if own_prompt else "trained"} | prompt.model_dump(exclude={"repair_cue"}),
             "decoding": config.sampling.model_dump() | {"precision": config.memory.on(world.device).precision},
         }
@@ -73,7 +75,7 @@ def score_model(job: Job, model: str, data: str | None, own_prompt: bool) -> Non
             for name in names
             for key, problem in zip(keys[name], suites[name].asked, strict=True)
         }
-        decode(asked, source, prompt, config, folder, setup, world)
+        decode(asked, source, prompt, config, folder, setup, world, checkpoint)
     if not world.is_main:  # the ranks have parted, so a slow judge keeps none waiting
         return
 
