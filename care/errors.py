@@ -14,6 +14,7 @@ from safetensors import SafetensorError
 from .data import DataError
 
 E = TypeVar("E", bound=BaseException)
+RANK_0_FIRST_SECONDS = 5  # it most likely has the same to say, and torchrun ends it as soon as another rank fails
 
 
 class InputError(Exception):
@@ -54,7 +55,7 @@ def one_message() -> Iterator[None]:
     except (InputError, DataError, KeyboardInterrupt) as error:
         is_quiet = is_shared(error) and os.environ.get("LOCAL_RANK", "0") != "0"
         if os.environ.get("RANK", "0") != "0" and not isinstance(error, RankLost):
-            time.sleep(5)  # rank 0 most likely has the same to say, and torchrun ends it as soon as another rank fails
+            time.sleep(RANK_0_FIRST_SECONDS)
         notes = getattr(error, "__notes__", [])
         if not isinstance(error, KeyboardInterrupt):
             sys.exit(1 if is_quiet else ". ".join([f"error: {error}".removesuffix("." if notes else ""), *notes]))
