@@ -10,13 +10,14 @@ from statistics import median_low
 from typing import NamedTuple
 
 from .problem import DataError, RowError
-from .row import MAX_ROW, CommaNumber, Row, text_lines, too_long
+from .row import MAX_ROW, Doubtful, Row, text_lines, too_long
 
 _SEPARATORS = ",;\t|"
 _LOOK_AHEAD = 30  # the records among which the header is sought
 _TEXT_NAMES = {"question", "problem", "query", "prompt", "response"}
 _USUAL_NAMES = {*_TEXT_NAMES, "id", "index", "answer", "label", "image", "images"}  # alone, one of these may be a value
 _COMMA_NUMBER = re.compile(r"\W?\d[\d.]*,\d+\s?\W?")
+_FAILED_FORMULAS = {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"}
 
 
 class _Header(NamedTuple):
@@ -43,10 +44,21 @@ def csv_rows(path: Path) -> Iterator[Row | RowError]:
                     f"put quotes around a cell that holds {separator!r}"
                 )
                 continue
-            if separator == ";":
-                cells = [CommaNumber(cell) if _COMMA_NUMBER.fullmatch(cell) else cell for cell in cells]
+            cells = [_doubted(cell, separator) for cell in cells]
             cells += [""] * (len(names) - len(cells))
             yield Row(origin, dict(zip(names, cells, strict=True)), folder)
+
+
+def _doubted(cell: str, separator: str) -> str:
+    if cell in _FAILED_FORMULAS:
+        return Doubtful.because(cell, "which a spreadsheet writes where a formula fails; mend it, or use JSONL")
+    if separator == ";" and _COMMA_NUMBER.fullmatch(cell):  # a spreadsheet means 1.25 by 1,250, and a person 1250
+        return Doubtful.because(
+            cell,
+            "and in a file of semicolons that comma may be a decimal point; "
+            "write the number without it, or save the file with commas between the cells",
+        )
+    return cell
 
 
 def _records(path: Path, separator: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:

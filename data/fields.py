@@ -4,8 +4,10 @@ import ast
 import math
 import os
 import posixpath
+import re
 import stat
 from collections.abc import Sequence
+from datetime import date
 from decimal import Decimal
 from functools import lru_cache
 from pathlib import Path
@@ -14,13 +16,15 @@ from typing import Any
 from .images import MAX_BYTES
 from .json_rows import DECODER
 from .problem import ImageSource, RowError
-from .row import CommaNumber, Row, WrittenNumber
+from .row import Doubtful, Label, Row, WrittenNumber
 from .stored import Base64, Stored, open_archive
 
 MAX_CHOICES = 26  # they are lettered
 MAX_TEXT = 1_000_000  # characters
 _PICTURE_KEYS = ("bytes", "path", "image", "image_url", "url")  # of the hub's struct, and of verl's
 _MAX_ITEMS = 10_000  # of a list written as Python, whose parser needs a kilobyte for each
+_QUOTED = r"'(?:[^'\\]|\\.)*+'?|" r'"(?:[^"\\]|\\.)*+"?'
+_ITEM_END = re.compile(rf"(?P<item>{_QUOTED}|[\d.\]}}])(?P<gap>\s++(?![,:\]}}]))?")
 _ABSENT = object()
 
 
@@ -71,12 +75,12 @@ class Fields:
         return None if is_empty(value) else self.as_text(name, value)
 
     def items(self, name: str) -> list[Any]:
-        """A list, one written out in a cell as JSON or Python would, or a single value."""
+        """A list, one written out in a cell as JSON, Python or NumPy would, or a single value."""
         value = self.value(name)
         if is_empty(value):
             return []
-        if isinstance(value, str) and value[0] == "[" and value[-1] == "]":
-            value = _written_list(value)
+        if isinstance(value, str) and value[0] + value[-1] in ("[]", "{}"):
+            value = _literal(value)
         return value if isinstance(value, list) else [value]
 
     def texts(self, name: str) -> list[str]:
@@ -108,14 +112,13 @@ class Fields:
                 return value if value.isascii() else value.encode().decode()
             except UnicodeError:
                 raise self.error(f"{name!r} holds half of a surrogate pair, which is no character") from None
-        if isinstance(value, CommaNumber):
-            raise self.error(
-                f"{name!r} is {value}, and in a file of semicolons that comma may be a decimal point; "
-                "write the number without it, or save the file with commas between the cells"
-            )
+        if isinstance(value, Doubtful):
+            raise self.error(f"{name!r} is {value}, {value.why}")
+        if isinstance(value, Label):
+            return value.name
         if isinstance(value, WrittenNumber):
             return value.written
-        if isinstance(value, int | Decimal) or (isinstance(value, float) and math.isfinite(value)):
+        if isinstance(value, int | Decimal | date) or (isinstance(value, float) and math.isfinite(value)):
             return str(value)
         raise self.error(f"{name!r} must be text or a number, not {repr(value)[:60]}")
 
@@ -165,19 +168,22 @@ def _find(value: Any, name: str) -> Any:
     if not dot or (value := _find(value, outer)) is _ABSENT:
         return _ABSENT
     if isinstance(value, str) and value.startswith(("{", "[")):
-        value = _written_list(value)
+        value = _literal(value)
     return _find(value, inner)
 
 
-def _written_list(text: str) -> Any:
-    """The text itself if it is no literal. `literal_eval` builds values and runs nothing."""
+def _literal(text: str) -> Any:
+    """The list or mapping that a cell spells, or else its text. `literal_eval` builds values and runs nothing."""
     try:
         return DECODER.decode(text)
     except (ValueError, RecursionError):
+        # NumPy, and so `datasets.to_csv`, leaves out the commas, and Python would read ['a' 'b'] as ['ab'].
+        python = _ITEM_END.sub(lambda end: end["item"] + "," if end["gap"] else end[0], text)
         try:
-            return ast.literal_eval(text) if text.count(",") <= _MAX_ITEMS else text
+            value = ast.literal_eval(python) if python.count(",") <= _MAX_ITEMS else None
         except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
             return text
+        return value if isinstance(value, list | dict) else text
 
 
 def _find_file(name: str, folders: Sequence[Path]) -> tuple[ImageSource, int] | None:

@@ -68,12 +68,19 @@ def _keyed(document: "_Document") -> Iterator[Row | RowError]:
             yield from _listed(document)
             continue
         value = document.value()
+        if number == 1 and _is_a_column(key, value):
+            raise DataError(f"{name}: it holds columns, not rows; with pandas, save it with orient='records'")
         if single or wraps or (number == 1 and not isinstance(value, dict)):
             single[key] = value
         else:
             yield _row(f"{name}, row {key!r}", {"id": key} | value if isinstance(value, dict) else value, folder)
     if single and not wraps:
         yield Row(name, single, folder)
+
+
+def _is_a_column(key: str, value: Any) -> bool:
+    """As pandas writes a table unless it is told otherwise: {"question": {"0": ..., "1": ...}, ...}."""
+    return isinstance(value, dict) and bool(value) and all(map(str.isdecimal, value)) and not key.isdecimal()
 
 
 def _cause(fault: str, text: str, at: int) -> str:

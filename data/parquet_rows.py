@@ -15,7 +15,7 @@ from typing import Any
 from .extras import require
 from .images import MAX_BYTES
 from .problem import DataError
-from .row import MAX_ROW, Row, too_long
+from .row import MAX_ROW, Label, Row, too_long
 from .stored import Span
 
 _BATCH_BYTES = 4 << 20
@@ -31,9 +31,13 @@ def parquet_rows(path: Path) -> Iterator[Row]:
             rows = _read(file, path, [column for column in columns if column not in binary], MAX_ROW)
             if binary:
                 rows = (row | pictures for row, pictures in zip(rows, _cached(file, path, binary), strict=True))
+            classes = _class_names(file)
             for number, row in enumerate(rows, 1):
+                for column, names in classes.items():
+                    if isinstance(row.get(column), int):
+                        row[column] = Label.among(row[column], names)
                 yield Row(f"{name}, row {number}", row, folder)
-    except (arrow.ArrowException, OSError, UnicodeError) as error:
+    except (arrow.ArrowException, OSError, ValueError) as error:
         raise DataError(f"{path}: cannot be read as parquet: {' '.join(str(error).split())}") from None
 
 
@@ -59,6 +63,17 @@ def _binary_columns(file: Any) -> list[str]:
         return types.is_binary(kind) or types.is_large_binary(kind) or any(map(is_binary, inner))
 
     return [field.name for field in file.schema_arrow if is_binary(field.type)]
+
+
+def _class_names(file: Any) -> dict[str, list[str]]:
+    """By column, as the `datasets` library notes them."""
+    notes = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+    features = notes.get("info", {}).get("features") or {}
+    return {column: kind["names"] for column, kind in features.items() if _is_class_label(kind)}
+
+
+def _is_class_label(feature: Any) -> bool:
+    return isinstance(feature, dict) and feature.get("_type") == "ClassLabel" and "names" in feature
 
 
 def _read(file: Any, path: Path, columns: list[str], limit: int) -> Iterator[dict[str, Any]]:

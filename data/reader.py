@@ -15,6 +15,8 @@ from .schemas import OURS, SEVERAL, Schema, assign, recognise
 from .stored import Stored
 
 _PICTURE_NAME = re.compile(r"(decoded_)?(image|img|picture|photo|figure)s?(_?(\d+|(path|file|name|filename|url)s?))?")
+_PICTURE_FILE = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff")
+_MESSAGES = re.compile(r"""\[\s*\{\s*['"](role|content|from|value)['"]""")  # a chat that was saved in a CSV cell
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Reader:
         key = names, _ = tuple(row.fields), type(answer) is str and answer.startswith("<think>")
         if not (layout := self._layouts.get(key)):
             schema = recognise(*key)
-            suspects = [] if "images" in self.columns else [n for n in names if _PICTURE_NAME.fullmatch(fold(n))]
+            suspects = [name for name in names if _PICTURE_NAME.fullmatch(fold(name))]
             layout = self._layouts[key] = _Layout(schema, assign(names, schema, self.columns), suspects)
         return layout
 
@@ -76,6 +78,9 @@ class Reader:
         images = self._images(fields, layout)
         choices = _choices(fields, columns["choices"]) if "choices" in columns else None
         golds = _golds(fields, layout, self.needs_answer)
+        aliases = [alias.strip() for alias in fields.texts(columns["aliases"])] if "aliases" in columns else []
+        if not images and "images" not in self.columns and fields.value("images") != []:  # neither says it has none
+            _refuse_a_lost_picture(fields, layout, turns[-1].question)
         if len(turns) > 1:  # a gold is the last turn's, and the others are then only its context
             turns = turns[-1:] if golds else [turn for turn in turns if turn.response]
         for turn in turns:
@@ -93,7 +98,7 @@ class Reader:
                 answer=answer,
                 images=images,
                 choices=choices,
-                aliases=golds[1:],
+                aliases=tuple(dict.fromkeys([answer, *golds, *filter(None, aliases)]))[1:],
                 system=turn.system or system,
                 reasoning=reasoning,
                 response=turn.response or response,
@@ -109,8 +114,7 @@ class Reader:
         value = fields.value(name)
         if value is None:
             fields.need(name, "; name it by adding ,question=COLUMN to the source")
-        in_a_cell = layout.schema.chat and isinstance(value, str) and value.startswith("[{")
-        if isinstance(value, list) or (in_a_cell and isinstance(fields.items(name)[0], dict)):
+        if isinstance(value, list) or (layout.schema.chat and isinstance(value, str) and _MESSAGES.match(value)):
             return exchanges(fields, name)
         return [Exchange(None, fields.text(name), None)]
 
@@ -124,12 +128,6 @@ class Reader:
             images = Fields(fields.row._replace(fields={"images": schema.picture})).images()
         if fields.unread.get("videos") or fields.unread.get("video"):
             raise fields.error("it has a video, and only pictures are read")
-        if not images and fields.unread and "images" not in self.columns:
-            for name, value in fields.unread.items():  # to go on would be to train on a question without its picture
-                if (name in layout.suspects and not is_empty(value) and value != []) or _holds_bytes(value):
-                    raise fields.error(
-                        f"{name!r} seems to hold a picture; add ,images={name} to the source, or ,images= for none"
-                    )
         return images
 
     def _found(self, fields: Fields, name: str, schema: Schema) -> tuple[ImageSource, ...]:
@@ -158,17 +156,17 @@ def _folders(folder: Path, image_dir: Path | None, inside: tuple[str, ...], from
 
 
 def _golds(fields: Fields, layout: _Layout, needs_answer: bool) -> tuple[str, ...]:
-    """The answer and its aliases; nothing if the row has no answer that is text."""
+    """The answer and any others in its column; nothing if the row has no answer that is text."""
     name = layout.columns.get("answer")
     if not name or (value := fields.value(name)) is None or (not needs_answer and is_empty(value)):
         return ()
-    if isinstance(value, dict) and "target" in value:  # verl's search recipes
+    if isinstance(value, dict) and list(value) == ["target"]:  # verl's search recipes
         value = value["target"]
-    listed = layout.schema is not OURS or name.lower() != "answer"  # in ours, a list could mean any of these or all
-    if listed and isinstance(value, str) and value.startswith(("['", '["')):  # a list that was saved in a CSV cell
+    may_list = name.lower() != "answer"  # under that name, a list could mean any of these or all
+    if may_list and isinstance(value, str) and value.startswith(("['", '["')):  # a list that was saved in a CSV cell
         value = fields.items(name)
-    values = value if listed and isinstance(value, list) else [value]
-    if isinstance(values[0] if values else None, list | dict):
+    values = value if may_list and _are_alternatives(value) else [value]
+    if values and isinstance(values[0], list | dict):
         if needs_answer:
             raise fields.error(f"{name!r} must be text or a number, not {value!r:.60}; other answers go in 'aliases'")
         fields.unread["answer"] = value  # for a user's own reward
@@ -176,9 +174,12 @@ def _golds(fields: Fields, layout: _Layout, needs_answer: bool) -> tuple[str, ..
     golds = [fields.as_text(name, gold).strip() for gold in values]
     if layout.schema.boxed:
         golds = [unboxed(gold) for gold in golds]
-    if "aliases" in layout.columns and any(golds):
-        golds += [alias.strip() for alias in fields.texts(layout.columns["aliases"])]
     return tuple(dict.fromkeys(filter(None, golds)))
+
+
+def _are_alternatives(value: Any) -> bool:
+    """Several numbers are more likely a point or a box, of which any one number must not pass for the whole."""
+    return isinstance(value, list) and (len(value) < 2 or all(isinstance(item, str) for item in value))
 
 
 def _choices(fields: Fields, column: str) -> tuple[str, ...] | None:
@@ -192,7 +193,22 @@ def _choices(fields: Fields, column: str) -> tuple[str, ...] | None:
     return tuple(options) or None
 
 
-def _holds_bytes(value: Any) -> bool:
+def _refuse_a_lost_picture(fields: Fields, layout: _Layout, question: str) -> None:
+    """To go on would be to train on a question without its picture."""
+    for name, value in fields.unread.items():
+        if (name in layout.suspects and not is_empty(value) and value != []) or _is_a_picture(value):
+            raise fields.error(
+                f"{name!r} seems to hold a picture; add ,images={name} to the source, or ,images= for none"
+            )
+    if "<image>" in question:
+        raise fields.error(
+            "its question has <image>, and it has no picture; add ,images=COLUMN to the source, or ,images= for none"
+        )
+
+
+def _is_a_picture(value: Any) -> bool:
     if isinstance(value, list):
-        return bool(value) and _holds_bytes(value[0])
-    return isinstance(value.get("bytes") if isinstance(value, dict) else value, Stored)
+        return bool(value) and _is_a_picture(value[0])
+    if isinstance(value, dict):
+        return _is_a_picture(value.get("bytes") or value.get("path"))
+    return value[-5:].lower().endswith(_PICTURE_FILE) if isinstance(value, str) else isinstance(value, Stored)

@@ -27,10 +27,28 @@ class WrittenNumber(float):
         self.written = written
 
 
-class CommaNumber(str):
-    """`1,250` in a table of semicolons, where a spreadsheet means 1.25 by it and a person may mean 1250."""
+class Doubtful(str):
+    """A cell that may not mean what it says. It is refused if it is used, and passed on if it is an extra column."""
 
-    __slots__ = ()
+    why: str
+
+    @classmethod
+    def because(cls, cell: str, why: str) -> "Doubtful":
+        doubtful = cls(cell)
+        doubtful.why = why
+        return doubtful
+
+
+class Label(int):
+    """A class label of the `datasets` library, which is stored as its number and means its name."""
+
+    name: str
+
+    @classmethod
+    def among(cls, number: int, names: list[str]) -> "Label":
+        label = cls(number)
+        label.name = names[number] if 0 <= number < len(names) else ""  # -1 is for a label that is withheld
+        return label
 
 
 def too_long(origin: str) -> DataError:

@@ -3,6 +3,7 @@
 import string
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from .fields import column_names
 
@@ -87,8 +88,15 @@ def assign(columns: tuple[str, ...], schema: Schema, given: Mapping[str, str]) -
         role: next((names[name] for name in candidates if name in names and name not in taken), "")
         for role, candidates in ROLES.items()
     }
-    if not usual["choices"] and "a" in names and "b" in names:  # a column for each option, as VLMEvalKit has
-        letters = next((count for count, letter in enumerate(string.ascii_lowercase) if letter not in names), 26)
-        lettered = [names[letter] for letter in string.ascii_lowercase[:letters]]
-        usual["choices"] = SEVERAL.join(lettered) if all(map(str.isupper, lettered)) else ""
+    usual["choices"] = usual["choices"] or SEVERAL.join(_option_columns(names))
     return {role: column for role, column in (usual | chosen).items() if column}
+
+
+def _option_columns(names: Mapping[str, str]) -> list[str]:
+    """A column for each option: A, B, ... as VLMEvalKit has, or option_a, ... A small `a` alone may be anything."""
+    for prefix in ("option_", "choice_", ""):
+        present = takewhile(names.__contains__, (prefix + letter for letter in string.ascii_lowercase))
+        columns = [names[name] for name in present]
+        if len(columns) > 1 and (prefix or all(map(str.isupper, columns))):
+            return columns
+    return []

@@ -57,7 +57,7 @@ def named_files(names: list[str], location: str, split: str | None, config: str 
         if not (names := [name for name in names if name.partition("/")[0] in chosen]):
             raise _no_such("config", config, configs, location)
     if not names:
-        raise DataError(f"{location}: there is no file that ends in {', '.join(SUFFIXES)}")
+        raise DataError(f"{location}: there is no file that ends in {', '.join(SUFFIXES)}; save it as one of these")
     found = next(filter(None, (_of_split(names, name) for name in spellings(split))), []) if split else []
     if not found:
         splits = [name for name in _USUAL_SPLITS if _of_split(names, name)]

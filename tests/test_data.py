@@ -50,6 +50,11 @@ def test_files_as_people_save_them_read_the_same(tmp_path):
         ('{"question": "q\\ud800", "answer": "a"}', "surrogate"),
         ('{"question": "q", "answer": "a", "images": ["gone.png"]}', "gone.png does not exist"),
         ('{"question": "q", "answer": "a", "Photo": "pictures/a.png"}', "add ,images=Photo"),
+        ('{"question": "q", "answer": "a", "file_name": "pictures/a.PNG"}', "add ,images=file_name"),
+        ('{"question": "<image>q", "answer": "a", "image": null}', "has <image>, and it has no picture"),
+        ('{"problem": "q", "answer": ["x", "y"]}', "'answer' must be text or a number"),
+        ('{"prompt": "q", "reward_model": {"ground_truth": [3, 4]}}', "must be text or a number"),
+        ('{"prompt": "q", "reward_model": {"ground_truth": {"target": 24, "numbers": [4, 6]}}}', "must be text or a"),
         ('{"question": "q", "answer": "a", "images": "https://example.org/a.png"}', "is a URL"),
         ('{"question": "q", "answer": "a", "images": [3]}', "must hold a picture's path"),
         ('{"question": "q", "answer": "a", "videos": ["a.mp4"]}', "it has a video"),
@@ -80,13 +85,13 @@ def test_a_bad_source_is_named(source):
 def test_without_a_verifier_an_answer_may_be_absent_or_anything(tmp_path):
     rows = [
         {"question": "q", "reasoning": "r", "target": 3},
-        {"question": "q", "answer": [4, 5, 6, 7]},
+        {"question": "q", "answer": [4, 5, 6, 7], "aliases": ["left"]},
         {"question": "q", "answer": "1", "choices": ["x", "y"]},
     ]
     (file := tmp_path / "rows.json").write_text(json.dumps(rows))
     bare, box, index = (problem.row for problem in checked_problems(str(file), "train", needs_answer=False))
     assert (bare["answer"], bare["target"], bare["reasoning"]) == (None, 3, "r")
-    assert (box["answer"], index["answer"]) == ([4, 5, 6, 7], "1")
+    assert (box["answer"], box["aliases"], index["answer"]) == ([4, 5, 6, 7], ["left"], "1")
     file.write_text(json.dumps(rows[2:]))
     with pytest.raises(DataError, match="row 1: the answer '1' is none of the choices"):
         checked_problems(str(file), "train")

@@ -185,6 +185,12 @@ def test_rows_may_do_without_answers():
     assert [p.extra["rhyme"] for p in load_problems("out", "train", needs_answer=False)] == ["abab", "aabb"]
 
 
+def test_an_answer_that_is_not_text_and_an_unused_picture_column_come_through():
+    Path("rows.jsonl").write_text(json.dumps({"question": "Where?", "answer": [1, 1, 5, 5], "photo": "gone.png"}))
+    main(["build", "rows.jsonl,images=", "--no-answers", "--benchmark", "none", "--out", "out"])
+    assert load_problems("out", "train", needs_answer=False)[0].extra == {"answer": [1, 1, 5, 5], "photo": "gone.png"}
+
+
 @pytest.mark.parametrize("copy", COPIES)
 def test_a_copy_of_a_picture_is_known(copy):
     ours, theirs = chart(), chart((12, 47, 83))

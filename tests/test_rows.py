@@ -1,5 +1,6 @@
 """Each format, as people save it, and how a folder's or the hub's files are chosen."""
 
+import datetime
 import gzip
 import json
 import re
@@ -16,7 +17,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from care.data import DataError, fingerprint, json_rows, load_problems
-from care.data.row import MAX_ROW
+from care.data.fields import Fields
+from care.data.row import MAX_ROW, Row
 from care.data.rows import read_rows
 
 ROWS = [
@@ -51,6 +53,9 @@ SAVED = {
     "empty-rows.csv": table(between="\n,,,\n"),
     "title.csv": "Questions, set 2,,\nExported,2024-01-05,by,me\n\n" + table(),
     "title.tsv": "Question\n" + table("\t"),
+    "numpy.csv": table().replace("'1', '2'", "'1'\n '2'"),
+    "numpy-numbers.csv": table().replace("'1', '2'", "1 2"),
+    "option-columns.csv": table(header="id,question,answer,Option A,Option B").replace("\"['1', '2']\"", "1,2"),
     "header-again.csv": table(between="id,question,answer,choices\n"),
 }
 
@@ -72,6 +77,21 @@ def test_a_float32_answer_keeps_its_spelling(tmp_path):
     assert load_problems(str(file), "train")[0].answer == "0.1"
 
 
+def test_a_class_label_means_its_name_and_a_date_its_day(tmp_path):
+    notes = {"info": {"features": {"answer": {"names": ["cat", "dog"], "_type": "ClassLabel"}}}}
+    columns = {"question": [datetime.date(2020, 1, 2)] * 2, "answer": [1, -1]}
+    file = write(tmp_path / "a.parquet", pa.table(columns, metadata={"huggingface": json.dumps(notes)}))
+    problems = load_problems(str(file), "train", needs_answer=False)
+    assert [(problem.question, problem.answer) for problem in problems] == [("2020-01-02", "dog"), ("2020-01-02", "")]
+
+
+@given(
+    st.lists(st.text(min_size=1).filter(str.strip), min_size=2, max_size=9), st.sampled_from([" ", "\n ", ", ", " , "])
+)
+def test_a_list_in_a_cell_keeps_its_items(items, between):
+    assert Fields(Row("", {"a": f"[{between.join(map(repr, items))} ]"}, Path())).items("a") == items
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
@@ -81,6 +101,8 @@ def test_a_float32_answer_keeps_its_spelling(tmp_path):
         ("a.csv", "question;answer\nq;1,250\n", ", line 2: 'answer' is 1,250, and in a file of semicolons"),
         ("a.csv", "question,answer\nq,1\nqué,2\n".encode("cp1252"), ", line 3: not UTF-8"),
         ("a.csv", table().encode("utf-16"), ", line 1: not UTF-8"),
+        ("a.csv", "question,answer\nq,#DIV/0!\n", ", line 2: 'answer' is #DIV/0!, which a spreadsheet writes"),
+        ("a.json", '{"question": {"0": "q"}, "answer": {"0": "a"}}', ": it holds columns, not rows"),
         ("a.csv", "question,answer\n", ": there are no rows"),
         ("a.json", '[\n{"question": "q", "answer": 1},\n{"question": "q', ", line 3: not valid JSON (Unterminated"),
         ("a.json", '[{"question": "q", "answer": 1}', ", line 1: not valid JSON (the file ends too soon"),

@@ -60,6 +60,22 @@ def test_verl_keeps_its_system_message_its_instruction_and_its_other_columns(tmp
     assert problem.extra == {name: row[name] for name in ("reward_model", "extra_info")}
 
 
+def test_verl_reads_as_the_datasets_library_writes_it_to_csv(tmp_path):
+    write(tmp_path / "a.png", png())
+    prompt = "[{'role': 'system', 'content': 'S'}\n {'role': 'user', 'content': 'Q'}]"
+    cells = prompt, "{'ground_truth': '3'}", "{'bytes': None, 'path': 'a.png'}", "['three' 'III']"
+    file = write(tmp_path / "a.csv", "prompt,reward_model,image,aliases\n" + ",".join(f'"{cell}"' for cell in cells))
+    (problem,) = load_problems(str(file), "train")
+    assert (problem.system, problem.question, problem.golds) == ("S", "Q", ("3", "three", "III"))
+    assert problem.images == (tmp_path / "a.png",)
+
+
+@pytest.mark.parametrize(("column", "box"), [("answer", [5, 5, 9, 9]), ("answer", ["a", "a"]), ("box", [5, 5, 9, 9])])
+def test_a_list_reaches_a_reward_of_ones_own_whole(tmp_path, column, box):
+    file = write(tmp_path / "a.jsonl", [{"problem": "Q", column: box}])
+    assert load_problems(f"{file},answer={column}", "train", needs_answer=False)[0].row["answer"] == box
+
+
 def test_each_reply_of_a_conversation_is_a_trace_with_its_history(tmp_path):
     file = write(tmp_path / "a.json", [{"id": "x", "conversations": said("One?", TRACE, "Two?", "Four.")}])
     first, second = load_problems(str(file), "train", needs_answer=False)

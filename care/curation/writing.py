@@ -35,6 +35,8 @@ def write_problems(problems: Sequence[Problem], folder: Path, name_parts: bool) 
         ours: dict[str, Any] = row | {"aliases": problem.aliases, "choices": problem.choices, "images": images}
         ours |= {name: value for name in _OPTIONAL if (value := getattr(problem, name)) is not None}
         extra = {"dataset": problem.dataset, **problem.extra} if name_parts else dict(problem.extra)
+        if not problem.answer and isinstance(extra.get("answer"), list | dict):  # such as a box, for a user's reward
+            ours["answer"] = extra.pop("answer")
         return json.dumps(_joined(ours, extra), default=plain) + "\n"
 
     with (folder / ROWS).open("w", encoding="utf-8") as file:
@@ -48,12 +50,7 @@ def _joined(ours: dict[str, Any], extra: dict[str, Any]) -> dict[str, Any]:
     """An extra column keeps its name, unless the reader would take it for ours, or for the mark of another schema."""
     row = dict(ours)
     for name, value in extra.items():
-        while (
-            name in row
-            or fold(name) in ROLES
-            or (fold(name) in ROLES["images"] and value and not ours["images"])
-            or recognise((*row, name), False) is not OURS
-        ):
+        while name in row or fold(name) in ROLES or recognise((*row, name), False) is not OURS:
             name = f"source_{name}"
         row[name] = value
     return row
