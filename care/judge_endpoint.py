@@ -10,10 +10,11 @@ from typing import Any
 
 from .data import Problem, load_image
 from .data.extras import require
-from .judge_config import SHORTEST_SECRET, JudgeConfig, JudgeError
+from .judge_config import SHORTEST_SECRET, USUAL_KEY_ENV, JudgeConfig, JudgeError
 from .prompting import PromptConfig
 
 PROMPT = PromptConfig(system=None, template="{question}")  # for both back ends
+_PLAIN_HEADER = re.compile("host|accept.*|content-.*|user-agent|x-stainless-.*")  # the last are the client's own
 _LONGEST_SIDE = 2048  # in pixels; endpoints limit the size of a request
 
 
@@ -21,7 +22,7 @@ class Endpoint:
     def __init__(self, config: JudgeConfig) -> None:
         self.config, self.openai = config, require("openai", extra="judge")
         if not re.fullmatch("[!-~]*", config.key):  # the HTTP library would refuse it too, and quote it
-            raise JudgeError(f"the key in {config.key_env} holds a space, a line break or a character outside ASCII")
+            raise JudgeError(f"{config.key_variable} holds a space, a line break or a character outside ASCII")
 
     def ask(self, problems: list[Problem], receive: Callable[[Problem, str], None]) -> None:
         """Calls `receive` as each reply arrives. The first failure, or Ctrl-C, drops the requests in flight."""
@@ -45,6 +46,10 @@ class Endpoint:
         class WithDeadline(self.openai.DefaultAsyncHttpxClient):  # type: ignore[name-defined]
             async def send(self, request: Any, **options: Any) -> Any:
                 """The library's time-out starts again with every byte, so a server that drips would never meet it."""
+                if not config.trusted:  # the client adds the account, and any OPENAI_CUSTOM_HEADERS, wherever it goes
+                    for name in [name for name in request.headers if not _PLAIN_HEADER.fullmatch(name)]:
+                        del request.headers[name]
+                    request.headers.update({"Authorization": f"Bearer {config.key}"} if config.key else {})
                 try:
                     async with asyncio.timeout(config.timeout):
                         return await super().send(request, **options)
@@ -80,8 +85,11 @@ class Endpoint:
             return f"did not answer within judge.timeout={config.timeout:g} seconds (judge.retries={config.retries})"
         if status is None:
             return f"cannot be reached: {self._quoted(str(error.__cause__ or '') or 'the connection was closed')}"
+        if status == 401 and not config.key_variable:
+            return f"answered 401: {USUAL_KEY_ENV} is not sent there; set judge.key_env to the variable with its key"
         if status == 401:  # such a body tends to quote a part of the key
-            return f"answered 401: {config.key_env} {'holds a key that it refuses' if config.key else 'is not set'}"
+            state = "holds a key that it refuses" if config.key else "is not set"
+            return f"answered 401: {config.key_variable} {state} (judge.key_env names the variable)"
         said = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
         hint = {
             404: " (check judge.model, and judge.url, which usually ends in /v1)",

@@ -21,10 +21,11 @@ import pytest
 from PIL import Image
 from support import Loaded, noise, problem
 
+from care import evaluate, judge_config
 from care.data import PictureError, Problem
 from care.errors import InputError
 from care.judge import Counts, Judge, Query, read_yes_no
-from care.judge_config import JudgeConfig, JudgeError
+from care.judge_config import JudgeConfig, JudgeError, is_trusted
 from care.reward import Reward, RewardConfig
 
 KEY = "sk-test/0123456789abcdef+SECRET"
@@ -298,6 +299,70 @@ def test_only_the_named_key_is_sent(server, monkeypatch):
     with pytest.raises(JudgeError, match="JUDGE_KEY is not set"):
         server.judge(key_env="JUDGE_KEY").ask(["a"])
     assert KEY not in str(server.requests[0].headers)
+
+
+@pytest.mark.parametrize(
+    ("url", "base_url", "trusted"),
+    [
+        *[
+            (url, "", True)
+            for url in ("https://API.openai.com/v1", "http://localhost:1", "http://127.0.0.2", "http://[::1]")
+        ],
+        ("https://gateway.example/v1", "https://gateway.example:8443/openai", True),
+        ("http://gateway.example/v1", "http://gateway.example/v1", True),
+        ("http://gateway.example/v1", "https://gateway.example/v1", False),
+        ("https://other.example/v1", "https://gateway.example/v1", False),
+        ("https://other.example/v1", "http://[", False),
+        ("http://api.openai.com/v1", "", False),
+        ("https://api.openai.com.example/api.openai.com", "", False),
+        ("http://localhost.example/v1", "", False),
+        ("http://127.0.0.1.example/v1", "", False),
+        ("http://192.0.2.1/v1", "", False),
+        ("", "", False),
+    ],
+)
+def test_where_the_usual_key_may_go(url, base_url, trusted):
+    assert is_trusted(url, base_url) == trusted
+
+
+def test_another_server_gets_a_key_only_by_name(server, monkeypatch):
+    monkeypatch.setattr(judge_config, "is_trusted", lambda *_: False)
+    monkeypatch.setenv("OPENAI_ADMIN_KEY", KEY)
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", f"Authorization: Bearer {KEY}\nX-Key: {KEY}")
+    server.behave = lambda r: r.echo() if KEY in str(r.headers) else r.refuse(401)
+    with pytest.raises(JudgeError, match=r"401: OPENAI_API_KEY is not sent there; set judge\.key_env"):
+        server.judge().ask(["a"])
+    assert server.judge(key_env="OPENAI_API_KEY").ask(["a"]) == ["re a"]
+    sent = [(request.headers["Authorization"], request.headers["X-Key"]) for request in server.requests]
+    assert sent == [(None, None), (f"Bearer {KEY}", None)]
+
+
+def test_eval_follows_the_protocols_through_an_outage(server, tmp_path):
+    rows = [
+        {"benchmark": "mathvista", "response": "About a dozen.", "answer": "12"},
+        {"benchmark": "mathvista", "response": "Rubbish follows. The answer is 3.", "answer": "3"},
+        {"benchmark": "logicvista", "response": "The second and the fourth.", "answer": "B, D"},
+        {"benchmark": "mathverse", "response": "<think>secret</think>Half a metre.", "answer": "50 cm"},
+    ]
+    (file := tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    command = ["--responses", str(file), "--out", str(tmp_path / "out"), f"judge.url={server.url}", "judge.model=m"]
+    replies = {"dozen": "12", "Rubbish": f"I was sent {KEY}", "fourth": "B, D", "Half": "0.5 m"}
+
+    def behave(request):
+        reply = next((reply for word, reply in replies.items() if word in request.content), None)
+        return request.say(reply) if reply else request.refuse(400)
+
+    server.behave = behave
+    with pytest.raises(SystemExit, match=r"answered 400.*the work so far is saved"):
+        evaluate.main(command)
+    assert not (tmp_path / "out/summary.json").exists() and len(server.requests) == 5
+    replies["Given answer"] = "1"
+    evaluate.main(command)
+    summary = json.loads((tmp_path / "out/summary.json").read_text())
+    assert [(entry["accuracy"], entry["judge_unreadable"]) for entry in summary.values()] == [(1, 1), (1, 0), (1, 0)]
+    assert server.asked[5:] == [server.asked[4]]
+    assert not any("secret" in text for text in server.asked)
+    assert not any("SECRET" in file.read_text() for file in (tmp_path / "out").rglob("*.json*"))
 
 
 def test_a_redirect_is_not_followed(server):
