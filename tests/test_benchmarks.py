@@ -79,6 +79,13 @@ def test_mmmu_lists_written_as_text(tmp_path, columns, golds, choices):
     assert (problem.golds, problem.choices) == (golds, choices)
 
 
+def test_mmmus_own_prompts(tmp_path):
+    by_letter = "Q [11]\n(A) x\n(B) y\n\nAnswer with the option's letter from the given choices directly."
+    assert seen(entry("mmmu", tmp_path, mmmu_row()), own_prompt=True) == by_letter
+    in_brief = "Q [11]\nAnswer the question using a single word or phrase."
+    assert seen(entry("mmmu", tmp_path, mmmu_row(options="[]")), own_prompt=True) == in_brief
+
+
 def test_the_vision_setting_shows_only_the_picture_and_is_scored_with_its_options(tmp_path):
     row = {"id": "test_Art_1", "image": stored(9), "options": "['oak', 'elm']", "answer": "B"}
     only = entry("mmmu_pro_vision", tmp_path, row)

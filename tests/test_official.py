@@ -60,6 +60,23 @@ def test_the_marked_answer_is_scored_and_thinking_is_not(name, response, expecte
     assert correct(name, response, "B", ANIMALS) == expected
 
 
+@pytest.mark.parametrize("name", sorted(SCORERS.keys() - {"chartqa"}))
+@pytest.mark.parametrize("answer", ["B. A dog", "(B) A dog", "**B**", "\\boxed{\\textbf{(B)}}"])
+def test_an_option_repeated_in_our_tags_is_its_letter(name, answer):
+    verdicts = [correct(name, f"<answer>{answer}</answer>", gold, ("A cat", "A dog", "A hen")) for gold in "ABC"]
+    assert verdicts == [False, True, False]
+
+
+@pytest.mark.parametrize(("name", "gold"), [("chartqa", "U.S."), ("mmmu", "C"), ("logicvista", "3")])
+def test_text_in_a_box_is_unwrapped_and_no_more(name, gold):
+    assert correct(name, f"\\boxed{{\\text{{{gold}}}}}", gold, question_type="open")
+
+
+@pytest.mark.parametrize("name", ["mmmu", "mmmu_pro"])
+def test_a_question_saved_without_its_options_is_not_an_open_one(name):
+    assert [correct(name, "It is a dog.\nAnswer: B", gold) for gold in "AB"] == [False, True]
+
+
 @pytest.mark.parametrize(
     ("response", "gold", "choices", "expected"),
     [

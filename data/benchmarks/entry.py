@@ -1,5 +1,6 @@
 """What every benchmark's adapter makes of a row."""
 
+import re
 import string
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +10,11 @@ from typing import Any
 from ..fields import Fields
 from ..problem import ImageSource, Problem
 
+MARKER = re.compile(r"<image ?(\d+)>")
 IN_THE_PICTURE = "Answer the question that is shown in the image."
+# MMMU's instructions, from its configs/llava1.5.yaml. They also serve the benchmarks whose authors give none.
+BY_LETTER = "Answer with the option's letter from the given choices directly."
+IN_BRIEF = "Answer the question using a single word or phrase."
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,10 +4,9 @@ import re
 import string
 
 from ..fields import Fields
-from .entry import IN_THE_PICTURE, Entry, lettered, picture, problem_of
+from .entry import IN_THE_PICTURE, MARKER, Entry, lettered, picture, problem_of
 
 _PLACES = {1: ("one decimal place", "1.2, 1.3, 1.4"), 2: ("two decimal places", "1.23, 1.34, 1.45")}
-_MARKER = re.compile(r"<image ?(\d+)>")
 _OPTION_LABEL = re.compile(r"(?:\A|;)\s*([A-H])\s*\.")
 
 _MATHVISION = (
@@ -59,8 +58,8 @@ def mathverse(fields: Fields, index: int) -> Entry:
 def mathvision(fields: Fields, index: int) -> Entry:
     """A row's pictures are joined in one file, which comes first. Where there are several, markers become labels."""
     texts = [fields.text("question"), *(fields.choices("options") or ())]
-    several = len({number for text in texts for number in _MARKER.findall(text)}) > 1
-    question, *options = (_MARKER.sub(r"[image \1]" if several else "", text).strip() for text in texts)
+    several = len({number for text in texts for number in MARKER.findall(text)}) > 1
+    question, *options = (MARKER.sub(r"[image \1]" if several else "", text).strip() for text in texts)
     fields.value("solution")
     images = picture(fields, "decoded_image", "image")
     problem = problem_of(fields, fields.text("id"), question, [fields.text("answer")], images, tuple(options) or None)

@@ -4,13 +4,11 @@ import re
 
 from ..fields import Fields
 from ..problem import ImageSource
-from .entry import IN_THE_PICTURE, Entry, lettered, picture, problem_of
+from .entry import BY_LETTER, IN_BRIEF, IN_THE_PICTURE, MARKER, Entry, lettered, picture, problem_of
 
 STANDARD, VISION = "standard (10 options)", "vision"
-_MARKER = re.compile(r"<image ?(\d+)>")
 _SUBJECT_IN_ID = re.compile(r"[a-z]+_(\w+)_\d+")
-_BY_LETTER = "Answer with the option's letter from the given choices directly."
-_IN_BRIEF = "Answer the question using a single word or phrase."
+# MMMU-Pro's direct prompts, from its prompts.yaml.
 _PRO_BY_LETTER = "Answer with the option letter from the given choices directly."
 _PRO_LAST_LINE = (
     "The last line of your response should be of the following format: 'Answer: $LETTER' (without quotes) "
@@ -23,8 +21,8 @@ def mmmu(fields: Fields, index: int) -> Entry:
     question, choices, images = _resolved(fields)
     subject = {"subject": match[1]} if (match := _SUBJECT_IN_ID.fullmatch(id)) else {}
     problem = problem_of(fields, id, question, golds, images, choices, **subject)
-    options = [*lettered(choices), "", _BY_LETTER] if choices else [_IN_BRIEF]
-    return Entry(problem, "\n".join([question, "", *options]))
+    options = [*lettered(choices), "", BY_LETTER] if choices else [IN_BRIEF]
+    return Entry(problem, "\n".join([question, *options]))
 
 
 def mmmu_pro(fields: Fields, index: int) -> Entry:
@@ -69,9 +67,9 @@ def _resolved(fields: Fields) -> tuple[str, tuple[str, ...] | None, tuple[ImageS
     fields.value("explanation")
     columns = [name for name in fields.row.fields if re.fullmatch(r"image_\d+", name)]
     pictures = {name: fields.images(name) for name in columns}
-    named = [f"image_{number}" for text in texts for number in _MARKER.findall(text)]
+    named = [f"image_{number}" for text in texts for number in MARKER.findall(text)]
     for name in named:
         if not pictures.get(name):
             raise fields.error(f"the text names <{name.replace('_', ' ')}>, and there is no picture in {name!r}")
-    question, *options = (_MARKER.sub("<image>", text) for text in texts)
+    question, *options = (MARKER.sub("<image>", text) for text in texts)
     return question, tuple(options) or None, tuple(image for name in named or columns for image in pictures[name])

@@ -5,12 +5,10 @@ from dataclasses import replace
 
 from ..reader import Reader
 from ..row import Row
-from .entry import Entry, lettered
+from .entry import BY_LETTER, IN_BRIEF, Entry, lettered
 
 _AUTHORS = {"0": "human", "human": "human", "human_test": "human"}
 _AUTHORS |= {"1": "machine", "machine": "machine", "augmented_test": "machine"}
-_IN_BRIEF = "Answer the question using a single word or phrase."  # neither has a prompt of its authors'
-_BY_LETTER = "Answer with the option's letter from the given choices directly."
 
 
 def chartqa(rows: Iterable[Row]) -> Iterator[Entry]:
@@ -23,11 +21,11 @@ def chartqa(rows: Iterable[Row]) -> Iterator[Entry]:
         if label in _AUTHORS:
             extra = {name: value for name, value in extra.items() if name != "type"}
             extra["human_or_machine"] = _AUTHORS[label]
-        yield Entry(replace(problem, extra=extra), f"{problem.question}\n{_IN_BRIEF}")
+        yield Entry(replace(problem, extra=extra), f"{problem.question}\n{IN_BRIEF}")
 
 
 def geometry3k(rows: Iterable[Row]) -> Iterator[Entry]:
     for problem in Reader().read(rows):
         extra = {name: value for name, value in problem.extra.items() if name.startswith("problem_type")}
-        options = [*lettered(problem.choices, "{}. {}"), _BY_LETTER] if problem.choices else [_IN_BRIEF]
+        options = [*lettered(problem.choices, "{}. {}"), BY_LETTER] if problem.choices else [IN_BRIEF]
         yield Entry(replace(problem, extra=extra), "\n".join([problem.question, *options]))

@@ -40,6 +40,7 @@ class Scorer:
     rule: str = "The strict verifier of the training reward."
     judged_rule: str | None = None  # None where the benchmark has no use for a judge; `ask` is then never called
     categories: tuple[str, ...] = ()
+    reads_options: bool = False  # whether saved replies need their questions' options to get the official score
 
     def grade(self, item: Item) -> Verdict:
         """The verdict with no judge."""

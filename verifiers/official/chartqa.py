@@ -14,9 +14,7 @@ class ChartQA(Scorer):
 
     def grade(self, item: Item) -> Verdict:
         answer = unwrap(item.response)
-        if (
-            "\\" in answer and "\\boxed" in item.response
-        ):  # the \text{} and \% that a box forces are part of the wrapping
+        if "\\" in answer and "\\boxed" in item.response:  # the \% that a box forces is part of the wrapping
             answer = clean(answer)
         if not answer:
             return NO_ANSWER

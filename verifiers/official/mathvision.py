@@ -2,10 +2,12 @@
 
 import re
 
+from ..choices import leading_letter
 from ..latex import find_groups
+from ..reply import ANSWER_CLOSE
 from ..verdict import Verdict
 from .base import NO_ANSWER, Item, Scorer, decided
-from .reading import LETTERS, MAX_VALUE, as_float, formula_value, gold_options, readings
+from .reading import LETTERS, MAX_VALUE, as_float, formula_value, gold_options, readings, sole_option
 
 _LETTER_AT_AN_END = re.compile(r"\A(?:([A-E])|\(([A-E])\)(?: \2)?)\n| (?:([A-E])|\(([A-E])\))\.\Z")
 _PHRASES = ("final answer is", "answer is", "correct answer is", "answer should be")
@@ -21,14 +23,18 @@ class MathVision(Scorer):
         "Formulas are evaluated by our own parser."
     )
     categories = ("subject", "level")
+    reads_options = True
 
     def grade(self, item: Item) -> Verdict:
         places = readings(item.response)
-        letter = _LETTER_AT_AN_END.search(places[-1]) if item.choices or len(places) == 1 else None
+        choices = item.choices or ()
+        # In our tags a model may repeat an option's line, "B. 12". A box is the benchmark's own form.
+        if ANSWER_CLOSE in item.response and choices and sole_option(places[0], choices) is not None:
+            places = [leading_letter(places[0]) or places[0]]
+        letter = _LETTER_AT_AN_END.search(places[-1]) if choices or len(places) == 1 else None
         answer = _normalise(next(filter(None, letter.groups())) if letter else _extract(places[0]))
         if not answer:
             return NO_ANSWER
-        choices = item.choices or ()
         right = [index for index in gold_options(item.golds, choices) if index < len(choices)]
         golds = [*item.golds, *(form for index in right for form in (LETTERS[index], choices[index]))]
         return decided(any(_equal(answer, gold.lower().strip()) for gold in golds), answer[-MAX_VALUE:], "answer")

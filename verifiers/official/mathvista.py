@@ -29,6 +29,7 @@ class MathVista(Scorer):
     )
     judged_rule = "MathVista's protocol: the judge extracts the answer, then the official normalisation and equality."
     categories = ("task", "skills", "question_type", "answer_type", "grade", "context", "language")
+    reads_options = True
 
     def grade(self, item: Item) -> Verdict:
         text = unwrap(item.response)

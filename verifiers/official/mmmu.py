@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from ..choices import leading_letter
+from ..reply import find_answer
 from ..verdict import Verdict
 from .base import NO_ANSWER, Item, Scorer, decided
 from .prose import stated_answer
@@ -27,24 +28,30 @@ _SUBJECT_IN_ID = re.compile(r"(?:dev|validation|test)_(\w+)_\d+")
 
 _CUES = ("could be ", "so ", "is ", "thus ", "therefore ", "final ", "answer ", "result ")
 _NUMBER = re.compile(r"-?(?<!\d)(?:\d{1,3}(?:,\d{3})++(?:\.\d++)?|\d*+\.\d++|\d++(?=e[+-]?\d|\b))(?:e[+-]?\d++)?")
+_UNLISTED = tuple(f"option {letter}" for letter in "ABCDEFGHIJ")
 _STAND_IN = "In place of its random guess, the option that the reply names exactly, or else wrong."
 
 
 class MMMU(Scorer):
     rule = f"MMMU's search for a letter or an option's text, and its rule for open questions. {_STAND_IN}"
     categories = ("subject", "question_type", "topic_difficulty")
+    reads_options = True
 
     def grade(self, item: Item) -> Verdict:
         text = unwrap(item.response)
         if not text:
             return NO_ANSWER
-        if not item.choices:
+        if not item.choices and _is_open(item):
             return _grade_open(text, item.golds)
+        choices = item.choices or _UNLISTED
+        # The search would take a marked "J. A rise in prices" for A.
+        index = sole_option(text, choices) if find_answer(item.response) else None
         for place in readings(item.response):
-            index = self.search(place, item.choices)
-            if index is not None or (index := _named_exactly(place, item.choices)) is not None:
-                return decided(index in gold_options(item.golds, item.choices), LETTERS[index], "option")
-        return Verdict(False, None, "names no option")
+            for read in (self.search, _named_exactly):
+                index = read(place, choices) if index is None else index
+        if index is None:
+            return Verdict(False, None, "names no option")
+        return decided(index in gold_options(item.golds, choices), LETTERS[index], "option")
 
     def search(self, text: str, choices: Sequence[str]) -> int | None:
         return _search(text, choices, ("({})", " {} "))
@@ -66,6 +73,12 @@ class MMMUPro(MMMU):
         _, cue, tail = text.rpartition("Answer:")
         found = [index for index, letter in enumerate(LETTERS[: len(choices)]) if letter in tail]
         return found[0] if cue and len(found) == 1 else _search(text, choices, ("({})", "{} ", "{}."))
+
+
+def _is_open(item: Item) -> bool:
+    """A saved reply may lack its options. The open rule would then find the gold's letter in almost any text."""
+    lettered = any(letter_index(gold, len(_UNLISTED)) is not None for gold in item.golds)
+    return not lettered or item.fields.get("question_type") in ("open", "short-answer")
 
 
 def _search(text: str, choices: Sequence[str], forms: Sequence[str]) -> int | None:

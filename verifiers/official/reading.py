@@ -18,12 +18,16 @@ LETTERS = ascii_uppercase
 MAX_REPLY = 12_000  # of a longer reply only the two ends are read, which bounds the work of every rule
 MAX_VALUE = 200  # characters of one number or formula
 
+_AS_TEXT = re.compile(r"\\text(?:bf)?\{([^{}]*)\}")
 _LABEL = re.compile(r"\(([A-Z])\)|^[ \t]*([A-Z]) ?[.:]", re.MULTILINE)
 
 
 def unwrap(response: str) -> str:
     """The marked answer, or else all that the reply says outside its thinking."""
-    return visible(response) if find_answer(response) is None else clip(extract_answer(response) or "")
+    if find_answer(response) is None:
+        return visible(response)
+    answer = clip(extract_answer(response) or "")
+    return words[1].strip() if (words := _AS_TEXT.fullmatch(answer)) else answer  # a box needs this round words
 
 
 def readings(response: str) -> list[str]:

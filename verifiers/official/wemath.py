@@ -41,6 +41,7 @@ class WeMath(Scorer):
         "'Answer'; beyond the official rule, an option's text or value counts as its letter."
     )
     categories = ("key",)
+    reads_options = True
 
     def grade(self, item: Item) -> Verdict:
         options = dict(zip(LETTERS, item.choices, strict=False)) if item.choices else _options(item)
@@ -104,8 +105,9 @@ def _problems(items: Sequence[Item], correct: Sequence[bool]) -> list[Problem]:
     seen: Counter[tuple[str, ...]] = Counter()
     attempts: dict[tuple[str, str, int, int], dict[str, bool]] = defaultdict(dict)
     for item, right in zip(items, correct, strict=True):
-        if item.fields.get("ID") is not None and (key := _KEY.fullmatch(str(item.fields.get("key")))):
-            model, name = str(item.fields.get("model")), str(item.fields["ID"])
+        name, _, role = item.id.partition("/")  # an id is `ID/key`, or the `ID` itself
+        if key := _KEY.fullmatch(str(item.fields.get("key", role))):
+            model, name = str(item.fields.get("model")), str(item.fields.get("ID", name))
             seen[model, name, key[0]] += 1
             attempts[model, name, int(key[1]), seen[model, name, key[0]]][key[2]] = right
     problems = []
