@@ -48,6 +48,17 @@ def test_rounding_in_bf16_does_not_fail_it(small, monkeypatch):
     assert not report.failed
 
 
+def test_after_running_out_of_memory_it_tries_lighter_settings(qwen, monkeypatch, capsys):
+    def check_speed(config, *_):
+        if not config.memory.offload_optimizer:
+            raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(command, "check_parity", lambda *_: None)
+    monkeypatch.setattr(command, "check_speed", check_speed)
+    assert run(monkeypatch, "--small", "--model", str(qwen.source.folder)) == 0
+    assert capsys.readouterr().out.count("ran out of memory") == 2
+
+
 def test_with_no_gpu_it_says_so(monkeypatch):
     assert not torch.cuda.is_available() and "finds no GPU" in run(monkeypatch)
 

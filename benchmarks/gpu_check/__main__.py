@@ -30,7 +30,8 @@ from .report import Report, free_memory
 from .speed import Workload, check_speed, configure, write_rows
 
 _LORA = ["model.lora_rank=32", "model.train_tower=false"]
-_LIGHTER = [[], ["memory.offload_optimizer=true"], _LORA]  # the first that fits is run
+_SMALL_BATCHES = ["memory.micro_batch_tokens=4096", "memory.logit_rows=512"]
+_LIGHTER = [[], _SMALL_BATCHES, ["memory.offload_optimizer=true"], _LORA]  # the first that fits is run
 _SMALL_WORK = Workload(prompts=4, group=3, prompt_tokens=64, reply_tokens=12, picture=(140, 112))
 
 
@@ -46,6 +47,7 @@ def main() -> None:
             raise InputError("torch finds no GPU; --small runs the same checks on a CPU")
         name = torch.cuda.get_device_name(world.device) if world.device.type == "cuda" else "CPU"
         console.say(f"{world.size} x {name}, torch {torch.__version__}, transformers {transformers.__version__}")
+        runs: list[tuple[str, random_model.Sizes | None, list[str]]]  # a name, its sizes if random, and settings
         runs = [(args.model, None, [])] if args.model else [(*each, []) for each in random_model.REAL.items()]
         if args.small and not args.model:
             runs = [("a toy model", random_model.SMALL, extra) for extra in ([], _LORA)]
@@ -71,28 +73,39 @@ def _check_model(
         random_model.describe(model, Path(path))
     world.barrier()
     source = locate(path)
-    configs = (configure(path, work, folder, world, [*lighter, *overrides]) for lighter in _LIGHTER)
-    if not (config := next((config for config in configs if _fits(source, config, world)), None)):
+    configs = [configure(path, work, folder, world, [*lighter, *overrides]) for lighter in _LIGHTER]
+    if not (configs := [config for config in configs if _fits(source, config, world)]):
         if model != random_model.REAL["Qwen2.5-VL-7B"]:
             raise InputError(f"{path}: too large for this GPU, even with LoRA")
         console.say("  skipped: too large for this GPU, even with LoRA")
         return
-    trained = f"LoRA of rank {config.model.lora_rank}" if config.model.lora_rank else "the whole decoder"
-    memory = ", ".join(f"{key} {value}" for key, value in config.memory if value is not None)
-    console.say(f"  training {trained}{' and the tower' * config.model.train_tower}; {memory}")
 
     if not isinstance(model, str) and world.is_main:
         random_model.write_weights(Path(path), world.device)
-    chat = Chat(source, config.prompt.resolved(source.folder, world.device.type == "cuda"))
+    chat = Chat(source, configs[0].prompt.resolved(source.folder, world.device.type == "cuda"))
     write_rows(chat, work, folder, world)
     if world.is_main:
-        _attempt("the comparisons", partial(check_parity, chat, config.memory, world.device, report), report)
-    steps = partial(check_speed, config, world, not isinstance(model, str), report)
+        _attempt("the comparisons", partial(check_parity, chat, configs[0].memory, world.device, report), report)
     if world.size == 1:
-        _attempt("the training steps", steps, report)
+        _attempt("the training steps", partial(_train, configs, world, not isinstance(model, str), report), report)
     else:  # a rank that went on after an error would leave the others waiting
-        steps()
-        free_memory()
+        _train(configs[:1], world, not isinstance(model, str), report)
+
+
+def _train(configs: list[Config], world: World, is_random: bool, report: Report) -> None:
+    """With the first settings that do not run out of memory, since the plan is only an estimate."""
+    for config in configs:
+        trained = f"LoRA of rank {config.model.lora_rank}" if config.model.lora_rank else "the whole decoder"
+        memory = ", ".join(f"{key} {value}" for key, value in config.memory if value is not None)
+        console.say(f"  training {trained}{' and the tower' * config.model.train_tower}; {memory}")
+        try:
+            return check_speed(config, world, is_random, report)
+        except torch.OutOfMemoryError:
+            if config is configs[-1]:
+                raise
+            console.say("  that ran out of memory, although the plan said that it would fit")
+        finally:
+            free_memory()
 
 
 def _attempt(name: str, run: Callable[[], None], report: Report) -> None:

@@ -114,7 +114,7 @@ def _our_readings(model: Model, prompts: list[Prompt], completions: list[Complet
 
 
 def _stock_readings(
-    model: Any, stock: Stock, prompts: list[Readings], replies: dict[str, list[Completion]], banned: list[int]
+    model: Any, stock: Stock, prompts: list[Readings], replies: dict[str, list[Completion]], banned: list[Any]
 ) -> Readings:
     """One sequence at a time. Logits and gradients are those of the first set of replies."""
     logits: list[Tensor] = []

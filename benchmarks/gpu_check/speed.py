@@ -100,7 +100,8 @@ def check_speed(config: Config, world: World, is_random: bool, report: Report) -
     """A short step to warm up, one with replies of one length, and with random weights one with a long tail."""
     trainer = Trainer(make_plan(config, world), world)
     length, vocab = config.sampling.max_tokens, trainer.sampler.model.shape.vocab
-    before, lines = _checksum(trainer.sampler.model), []
+    before = _checksum(trainer.sampler.model)
+    lines: list[dict[str, Any]] = []
 
     def step(max_tokens: int, stop_ids: Sequence[int] = ()) -> tuple[Batch, dict[str, Any]]:
         trainer.sampler.stop_ids = frozenset(stop_ids)

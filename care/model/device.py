@@ -13,7 +13,7 @@ refused: list[str] = []  # every fast path that this process gave up, and why
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    """A plain `.to` would wait for all queued kernels. Unpinned memory is staged at once, so `array` may change."""
+    """A plain `.to` would wait for all queued kernels. This is safe, as unpinned memory is staged before it returns."""
     return torch.from_numpy(array).to(device, non_blocking=True)
 
 
