@@ -9,6 +9,7 @@ import pkgutil
 import signal
 import sys
 import tempfile
+import threading
 import time
 from dataclasses import dataclass
 from itertools import count
@@ -16,6 +17,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from tqdm import tqdm
 
 import care
 from care import errors, pulse, train
@@ -102,6 +104,7 @@ def _rank(arguments, env, traps, prepare, output):
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     os.dup2(os.open(output, os.O_WRONLY | os.O_APPEND), 2)
     torch.set_num_threads(1)
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed process would leak
     signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
     errors.RANK_0_FIRST_SECONDS, pulse.BEAT_SECONDS, pulse.SILENT_BEATS = 0, 0.05, 3600
     for trap in traps:
