@@ -162,6 +162,10 @@ def test_a_value_is_found_however_it_is_announced() -> None:
         "Final Answer: 46 (120 - 74)", "The answer is 46, which is the gap.", "The answer is:\n$$46$$", r"\fbox{46}",
         "The answer is 46. This answer is consistent with the chart.", "The total is 46.", "There are 46 apples.",
         r"$\boxed{46}$ or $\boxed{46}$", r"\boxed{23}. Wait, no: \boxed{46}", r"\boxed{46}" + " Checked." * 50_000,
+        "The answer is 46!", r"So $\boxed 46$.", "<ANSWER>46</ANSWER>", "<|begin_of_box|>46<|end_of_box|>",
+        r"So \boxed{46}, in \boxed{} as asked.", "**Answer**\n46", "46\n\nThe bar shows it.", "Answer: 46\n\n**46**",
+        "<answer>The bar is short. The answer is 46.</answer>", "<answer>The answer is 46 because 40 + 6.</answer>",
+        "Add 6.\nSo the total is **46**.", "The answer is 46, the sum of both.", "The answer is 46, which is 92/2",
     ]  # fmt: skip
     wrong = [
         r"\boxed{3} or \boxed{46}", r"\boxed{46} or \boxed{3}", r"\boxed{3}, \boxed{46}", r"\boxed{4}\boxed{6}",
@@ -169,6 +173,12 @@ def test_a_value_is_found_however_it_is_announced() -> None:
         "The answer is 46. It could also be 47.", "Answer: 45 or Answer: 46", "The answer is 46, but it may be 47",
         "The total is not 46.", "Maybe the total is 46.", "The total is 45 or 46.", "The wrong answer is 46",
         "If the answer is 46, then it fails.", "I do not think the answer is 46.", "<answer>45\n46</answer>",
+        "The answer is $46!$", "The answer is 46! Or 47.", "<ANSWER>45</ANSWER> or <ANSWER>46</ANSWER>",
+        "<answer>45</answer>, <answer>46</answer>", r"<answer>45</answer> or \boxed{46}", "<answer>46</answer> or 47",
+        r"\boxed{45} to \boxed{46}", r"\boxed{45}-\boxed{46}", r"\boxed{46}/47", r"\boxed{46} or more.",
+        r"\boxed{45}. Another possibility is \boxed{46}", "Answer: 46\n47\n48", "The answer is 46, as well as 47",
+        "The answer is 46. No wait, it is 47.", "The answer is 45. Alternatively, the answer is 46.",
+        "One possibility is 46", "<answer>Final Answer: 45 or Final Answer: 46</answer>",
     ]  # fmt: skip
     assert [reply for reply in right + wrong if verify(reply, 46).correct] == right
 
@@ -179,11 +189,17 @@ def test_an_option_is_found_however_it_is_announced() -> None:
         "C is the correct answer.", "C. It has five sides.", "C\n\nIt has five sides.", "The answer is C (five sides).",
         "The answer is a pentagon.", "The answer is C, not A.", "Answer: C. A triangle has three sides.",
         r"\boxed{\textbf{(C)}\ \text{pentagon}}", "The answer is C. I am sure.", "Answer: C\n\nA is wrong",
+        "Option C is correct. Option D has six sides.", "C, because it has five sides.", "I think it's C.",
+        "The answer is C, I counted.", "The answer is C; A has too few sides.", "It has five sides.\n\nC",
+        "The closest is:\n\nC. pentagon", "**Answer: C** (pentagon)", "The answer is C. It is 5.",
     ]  # fmt: skip
     wrong = [
         "Answer: C, D", "Answer: (C) (D)", "Answer: Cannot tell", "A B C D", "C is wrong", "Answer: C\nor D",
         "Answer: C. D.", "Answer: C. D is also right.", "C. pentagon\nD. hexagon", "Answer:\nC. pentagon\nD. hexagon",
         "Answer: C (or D)", "C. It is the hexagon", "C. maybe something else", "C or D is correct", "(C) 6",
+        "C is correct. D is correct.", "The answer is C. And D.", "The answer is C, as is D", "Answer: C\nD\nA",
+        "A.\nB.\nC.", "The answer is C. Actually it's D.", r"\boxed{B} is correct or \boxed{C} is correct",
+        r"\boxed{pentagon} or hexagon", "The answer is C and I", "C, because D is not ruled out",
     ]  # fmt: skip
     assert [reply for reply in right + wrong if verify(reply, "C", SHAPES).correct] == right
 
@@ -294,7 +310,8 @@ def test_import_loads_no_model_library() -> None:
 
 
 @pytest.mark.parametrize(
-    "hedge", [r"\boxed{4} \boxed{5}", r"3, 4 or \boxed{5}", r"not \boxed{5} but 6", r"\boxed{5} or 6"]
+    "hedge",
+    [r"\boxed{4} \boxed{5}", r"3, 4 or \boxed{5}", r"not \boxed{5} but 6", r"\boxed{5} or 6", r"4, \boxed{5}, 6"],
 )
 def test_a_box_does_not_excuse_a_hedge_in_the_answer_tags(hedge):
     assert not verify(f"<answer>{hedge}</answer>", "5").correct

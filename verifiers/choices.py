@@ -21,7 +21,8 @@ _OWN_LABEL = re.compile(r"\(?([A-Z])[.:)] ?(.+)")
 _BETWEEN_OPTIONS = re.compile(r" ?[,;&] ?(?:and )?| and |(?<=\))(?=\()")
 _LETTERS = re.compile(r"(?i:options? |choices? )?[\[{\\]*((?:\(?[A-Z]\)?(?: ?[,;&] ?| )?(?:and )?){2,26})[\]}\\]*")
 _MARKED_LABEL = re.compile(r"(?i:option |choice )?(?:\(([A-Z])\)[.:]?|([A-Z])(?:[.):]| -(?= )| (?=\())) ?(.+)")
-_OTHER_LABEL = re.compile(r"(?<![\w°\\'])(?![AI] (?!or |and )[a-z])[A-J](?![\w'])")  # not the words "A" and "I"
+_OTHER_LABEL = re.compile(r"(?<![\w°\\'])(?![AI] (?!or |and |is )[a-z])[A-J](?![\w'])")  # not the words "A", "I"
+_TAKEN_BACK = re.compile(r"\Ais (?:not|wrong|incorrect)\b|\bor \(?[a-j]\)?\Z")
 
 
 def bare_letter(answer: str) -> str | None:
@@ -37,7 +38,7 @@ def leading_letter(answer: str) -> str | None:
     if len(text := clean(answer)) > MAX_CHARS or not (match := _MARKED_LABEL.fullmatch(text)):
         return None
     letter = match[1] or match[2]
-    return letter if set(_OTHER_LABEL.findall(match[3])) <= {letter} else None
+    return letter if set(_OTHER_LABEL.findall(match[3])) <= {letter} and not _TAKEN_BACK.search(match[3]) else None
 
 
 def explained_option(answer: str, choices: Sequence[str]) -> set[int]:

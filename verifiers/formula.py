@@ -49,7 +49,7 @@ class Formula:
     def equals(self, other: "Formula") -> bool:
         if self.tree == other.tree:
             return True
-        if self.variables != other.variables:
+        if (isinstance(self.tree, Fraction) and isinstance(other.tree, Fraction)) or self.variables != other.variables:
             return False
         pairs = self._pairs(other)
         return bool(pairs) and all(equal(a, b) for a, b in pairs)

@@ -34,17 +34,18 @@ class Quantity(NamedTuple):
     unit: str | None = None
 
     def matches(self, gold: "Quantity") -> bool:
-        """Whether the values are equal and the units do not conflict. 35% matches both 35 and 0.35."""
+        """Whether the values are equal and the units do not conflict. 35% matches 35 and 0.35, but 500% not 5."""
         if self.unit and gold.unit and self.unit != gold.unit:
             return False
         if gold.formula.is_numeral and self.formula.has_working:  # or copying out the question would answer it
             return False
         if self.formula.equals(gold.formula):
             return True
-        return {self.unit, gold.unit} == {PERCENT, None} and self._without_percent().equals(gold._without_percent())
-
-    def _without_percent(self) -> Formula:
-        return self.formula.apply("/", Fraction(100)) if self.unit == PERCENT else self.formula
+        if {self.unit, gold.unit} != {PERCENT, None}:
+            return False
+        percent, share = (self.formula, gold.formula) if self.unit else (gold.formula, self.formula)
+        is_count = isinstance(share.tree, Fraction) and share.tree.denominator == 1 and share.tree > 1
+        return not is_count and percent.apply("/", Fraction(100)).equals(share)
 
 
 def read_quantities(text: str) -> list[Quantity]:

@@ -7,9 +7,9 @@ The reward and the token weights both come from `find_answer`, so the words cred
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from .latex import Group, find_groups
+from .latex import find_groups
 
 Style = Literal["tags", "boxed"]
 Span = tuple[int, int]  # character offsets, end exclusive
@@ -21,18 +21,35 @@ _THINK_TAG = re.compile(r"</?think>")
 _ANY_TAG = re.compile(r"</?(?:think|answer)>")
 _ANSWER_OPENER = re.compile(r"<answer>|\\boxed\s*+\{")
 _HEDGE = re.compile(r"\b(?:or|not|but|maybe|perhaps|possibly)\b", re.IGNORECASE)
+_WORKING = re.compile(r"[a-z=≈:]|[^\x00-\x7f]")  # words or a calculation, as against a bare list
+_VALUE = re.compile(r"[-\w]")
 
 # Boxes are sought only this near the last `\boxed`, so that a flood of braces costs no more than a short reply.
 _BOX_REACH = 6000
 _MAX_THINK_SPANS = 10  # after so many, the rest of a reply counts as reasoning
+_MAX_TAGS = 10  # answer spans that are looked at, from the last
 _MAX_GAP = 120  # between two answers that are offered together
 _MARKUP = r"(?:[\s$*]|\\[()\[\],; ]|\\q?quad|\\text\{|\})"
-_LISTING = re.compile(rf"(?:{_MARKUP}|[,;/&]|\band\b)*+(?:\w{{1,3}} ?= ?)?{_MARKUP}*+")
-_ALTERNATIVE = re.compile(r"\b(?:or|alternatively|maybe|perhaps|possibly|otherwise|(?:could|might|also) be)\b", re.I)
-_RETRACTION = re.compile(r"\b(?:wait|no|rather|actually|wrong|mistake|error|(?:in)?correct\w*|so|therefore)\b", re.I)
+_JOINT = re.compile(r"[-,;/&|]|\b(?:and|to|vs)\b\.?")
+_LISTING = re.compile(rf"(?:{_MARKUP}|{_JOINT.pattern})*+(?:\w{{1,3}} ?= ?)?{_MARKUP}*+")
+_ALTERNATIVE = re.compile(r"(?i)\b(?:or|alternatively|maybe|perhaps|possib\w+|otherwise|(?:could|might|also) be)\b")
+_RETRACTION = re.compile(
+    r"(?i)\b(?:wait|no|rather|actually|wrong|mistake|error|(?:in)?correct\w*|so|therefore)\b(?! or\W*\Z)"
+)
 _RIVAL = r"(?:[-(\\a-z{]*+\d[^\s$]*+|\(?[A-J]\b\)?)"  # a number or an option's letter
-_RIVAL_AFTER = re.compile(rf"(?:{_MARKUP}|[,.(])*+[Oo]r (?:maybe |perhaps |possibly )?{_MARKUP}*+{_RIVAL}")
+_RIVAL_AFTER = re.compile(
+    rf"(?:{_MARKUP}|[,.(])*+[Oo]r (?:maybe |perhaps |possibly )?{_MARKUP}*+(?:{_RIVAL}|\w++(?=[.)]|$))|/{_RIVAL}", re.M
+)
 _RIVAL_BEFORE = re.compile(rf"(?:(?<![^\s$]){_RIVAL}(?:{_MARKUP}|,)*+or|\bnot){_MARKUP}*+$")
+
+
+class _Mark(NamedTuple):
+    """A box or a pair of answer tags."""
+
+    start: int
+    end: int
+    content: Span
+    is_box: bool
 
 
 @dataclass(frozen=True)
@@ -83,64 +100,73 @@ def find_answer(text: str) -> Span | None:
     if not _ANSWER_OPENER.search(text):
         return None
     for start, end in reversed(list(outside_think(text))):
-        tags, boxes = _last_tags(text, start, end), _last_boxes(text, start, end)
-        if tags and not (boxes and boxes[-1].end > tags[1]):
-            return _trim(text, _with_rival_tags(text, tags, start) or _sole_box(text, tags) or tags)
-        if boxes:
-            return _trim(text, _with_rivals(text, boxes, start, end))
+        if marks := sorted(_last_tags(text, start, end) + _last_boxes(text, start, end), key=lambda mark: mark.end):
+            # "\boxed{}" after an answer is the prompt's instruction, repeated.
+            marks = [mark for mark in marks if not mark.is_box or mark.content[0] < mark.content[1]] or marks
+            return _trim(text, _with_rivals(text, marks, start, end))
     return None
 
 
-def _last_tags(text: str, start: int, end: int) -> Span | None:
-    last_close = text.rfind(ANSWER_CLOSE, start, end)
-    opened = text.rfind(ANSWER_OPEN, start, max(start, last_close))
-    return (opened + len(ANSWER_OPEN), text.find(ANSWER_CLOSE, opened)) if opened >= 0 else None
+def _last_tags(text: str, start: int, end: int) -> list[_Mark]:
+    marks: list[_Mark] = []
+    while len(marks) < _MAX_TAGS and (last_close := text.rfind(ANSWER_CLOSE, start, end)) >= 0:
+        if (end := text.rfind(ANSWER_OPEN, start, last_close)) < 0:
+            break
+        closed = text.find(ANSWER_CLOSE, end)
+        marks.append(_Mark(end, closed + len(ANSWER_CLOSE), (end + len(ANSWER_OPEN), closed), is_box=False))
+    return marks
 
 
-def _last_boxes(text: str, start: int, end: int) -> list[Group]:
+def _last_boxes(text: str, start: int, end: int) -> list[_Mark]:
     if (last := text.rfind("\\boxed", start, end)) < 0:
         return []
-    return list(find_groups(text, {"boxed"}, max(start, last - _BOX_REACH), min(end, last + _BOX_REACH)))
+    boxes = find_groups(text, {"boxed"}, max(start, last - _BOX_REACH), min(end, last + _BOX_REACH))
+    return [_Mark(box.command, box.end + 1, (box.start, box.end), is_box=True) for box in boxes]
 
 
-def _offers_both(gap: str) -> bool:
-    """Whether the words between two answers keep the first on offer, where a correction would withdraw it."""
+def _offers_both(gap: str, boxes: bool) -> bool:
+    """Whether the words between two answers keep the first on offer, where a correction would withdraw it.
+
+    Boxes side by side are a list. Tags after a box, or after other tags, are the last word unless something joins them.
+    """
+    if len(gap) <= _BOX_REACH and _LISTING.fullmatch(gap):
+        return boxes or bool(_JOINT.search(gap))
     return len(gap) <= _MAX_GAP and bool(_ALTERNATIVE.search(gap)) and not _RETRACTION.search(gap)
 
 
-def _with_rivals(text: str, boxes: list[Group], start: int, end: int) -> Span:
-    """The content of the last box, or the stretch that also holds whatever is offered beside it."""
-    first = last = boxes[-1]
-    contents = {text[last.start : last.end].strip()}
-    for box in reversed(boxes[:-1]):
-        if box.end > first.command:  # nested
+def _with_rivals(text: str, marks: list[_Mark], start: int, end: int) -> Span:
+    """The content of the last mark, or the stretch that also holds whatever is offered beside it."""
+    first = last = marks[-1]
+    content = _content(text, last)
+    offered = {text[slice(*content)].strip()}
+    for mark in reversed(marks[:-1]):
+        if mark.end > first.start:  # nested
             continue
-        gap = text[box.end + 1 : first.command]
-        if not (_offers_both(gap) or _LISTING.fullmatch(gap)):
+        if not _offers_both(text[mark.end : first.start], mark.is_box and first.is_box):
             break
-        first = box
-        contents.add(text[box.start : box.end].strip())
-    before = _RIVAL_BEFORE.search(text, max(start, first.command - _MAX_GAP), first.command)
-    after = _RIVAL_AFTER.match(text, last.end + 1, min(end, last.end + _MAX_GAP))
-    if len(contents) == 1 and not before and not after:
-        return last.start, last.end
-    return before.start() if before else first.command, after.end() if after else last.end + 1
+        first = mark
+        offered.add(text[slice(*_content(text, mark))].strip())
+    reach = max(start, first.start - _MAX_GAP)
+    may_have_rival = "or" in text[reach : first.start] or "not" in text[reach : first.start]  # spares a slow search
+    before = _RIVAL_BEFORE.search(text, reach, first.start) if may_have_rival else None
+    after = _RIVAL_AFTER.match(text, last.end, min(end, last.end + _MAX_GAP))
+    if len(offered) == 1 and not before and not after:
+        return content
+    return before.start() if before else first.start, after.end() if after else last.end
 
 
-def _with_rival_tags(text: str, tags: Span, start: int) -> Span | None:
-    earlier = _last_tags(text, start, tags[0])
-    if earlier and text[slice(*earlier)] != text[slice(*tags)] and _offers_both(text[earlier[1] : tags[0]]):
-        return earlier[0], tags[1]
-    return None
-
-
-def _sole_box(text: str, tags: Span) -> Span | None:
-    """The box inside answer tags, unless they also offer something else."""
-    boxes = [(box.start, box.end) for box in _last_boxes(text, *tags)]
-    if tags[1] - tags[0] > _BOX_REACH or len({text[start:end].strip() for start, end in boxes}) != 1:
-        return None
-    start, end = boxes[-1]
-    return None if _HEDGE.search(text, tags[0], start) or _HEDGE.search(text, end, tags[1]) else boxes[-1]
+def _content(text: str, mark: _Mark) -> Span:
+    """What a mark holds. In answer tags that is their box, unless they also offer something else."""
+    start, end = mark.content
+    boxes = [] if mark.is_box or end - start > _BOX_REACH else _last_boxes(text, start, end)
+    if len({text[slice(*box.content)].strip() for box in boxes}) != 1:
+        return mark.content
+    rest = f"{text[start : boxes[-1].start]} {text[boxes[-1].end : end]}"
+    return (
+        mark.content
+        if _HEDGE.search(rest) or (_VALUE.search(rest) and not _WORKING.search(rest))
+        else boxes[-1].content
+    )
 
 
 def _trim(text: str, span: Span) -> Span:
@@ -177,4 +203,4 @@ def _follows_tags(text: str, think: Span) -> bool:
 def _follows_boxed(text: str, think: Span) -> bool:
     """Whether the last box after the reasoning holds something."""
     boxes = _last_boxes(text, think[1], len(text))
-    return bool(boxes and text[boxes[-1].start : boxes[-1].end].strip())
+    return bool(boxes and text[slice(*boxes[-1].content)].strip())

@@ -4,19 +4,21 @@ A part that is none of these is text, so reading never fails.
 """
 
 import re
+from collections.abc import Sequence
 from fractions import Fraction
 
 from .formula import Formula, read_formula
 from .number import Quantity, read_quantities
 from .text import DOUBT, fold
-from .values import Bag, Clock, Named, Ratio, Relation, Row, Scalar, Text, Value, same
+from .values import Bag, Clock, Named, Ratio, Relation, Row, Scalar, Text, Value, by_name, same
 from .words import spelled_number
 
 MAX_DEPTH = 4  # of brackets round lists
 MAX_ITEMS = 40  # separators, of any kind
 MAX_COSTLY = 20  # powers, roots and functions
 
-_DECIMAL = re.compile(r"[0-9]+(?:\.[0-9]+)?")
+DECIMAL = re.compile(r"[0-9]+(?:\.[0-9]+)?")
+_PROSE = re.compile(r"(?: [A-Za-z]{2,}+){8}")  # more words in a row than any name, number and unit take
 _COSTLY = re.compile(r"\^|\*\*|sqrt|sin|cos|tan|cot|sec|csc|l[ng]|log|exp|binom|!")
 _SEPARATOR = re.compile(r"[,;:=<>&]| and | or |\\(?:cup|pm|mp|le|ge|approx)")
 _BRACKET = r"(?P<open>[(\[{])|(?P<close>[)\]}])|"
@@ -46,9 +48,9 @@ _BELOW, _ABOVE = Text(r"-\infty"), Text(r"\infty")
 
 
 def read(text: str) -> Value:
-    if _DECIMAL.fullmatch(text):  # as most answers are
+    if DECIMAL.fullmatch(text):
         return Scalar([Quantity(Formula(Fraction(text)))])
-    if len(_COSTLY.findall(text)) > MAX_COSTLY or len(_SEPARATOR.findall(text)) > MAX_ITEMS:
+    if _PROSE.search(text) or len(_COSTLY.findall(text)) > MAX_COSTLY or len(_SEPARATOR.findall(text)) > MAX_ITEMS:
         return Text(fold(text))
     if (label := _LABELLED.fullmatch(text)) and _name(label[1]) and (value := _several(label[2], 0)).kind == "number":
         return Named(label[1].replace(" ", ""), value)  # Area: 9
@@ -80,16 +82,24 @@ def _several(text: str, depth: int) -> Value:
         # "oak or maple" is not "oak and maple", nor "B or D" "B and D", though two roots may be put either way.
         if any(isinstance(item, Text) for item in items) or any(map(str.isalpha, parts)):
             return Text(fold(text))
-        if all(same(item, items[0]) for item in items[1:]):  # 1/2 or 0.5
-            return items[0]
+        if value := _agreed(items):  # 1/2 or 0.5
+            return value
         if spans := _spans_of_one_variable(items):
             return Named(spans[0], Bag(r"\cup", [*spans[1]]))
-        return Bag(",", items)
+        return Text(fold(text)) if by_name(items) else Bag(",", items)  # "x = 1 or y = 2" gives neither
     if separators == ["and"] and (spans := _spans_of_one_variable(items)):
         low, high = sorted(spans[1], key=lambda span: span.items[0] == _BELOW)
         if low.items[1] == _ABOVE and high.items[0] == _BELOW:
             return Named(spans[0], Row(low.brackets[0] + high.brackets[1], [low.items[0], high.items[1]]))
     return Bag(",", items, listed=not depth and len(items) == len(parts))
+
+
+def _agreed(values: Sequence[Value]) -> Value | None:
+    """The one value that all of these spell. One with a unit is the measure, or 5 would join 5 cm to 5 m."""
+    measure = next((value for value in values if isinstance(value, Scalar) and value.readings[0].unit), values[0])
+    return (
+        measure if all(value is measure or same(value, measure) or same(measure, value) for value in values) else None
+    )
 
 
 def _both_signs(text: str) -> list[str]:
@@ -140,9 +150,11 @@ def _equation(sides: list[str], operators: list[str], depth: int) -> Value | Non
     # Working shown, as in 2 + 3 = 5 or √2 ≈ 1.41: every step has to hold, and then any of them is the answer.
     *steps, last = scalars
     rounded = operators[-1] == r"\approx" and _rounds_to(steps[0], sides[-1], last)
-    if not all(same(step, steps[0]) for step in steps[1:]) or not (rounded or same(last, steps[0])):
+    if not _agreed(steps if rounded else scalars):
         return None
-    unit = last.readings[0].unit
+    unit = next((step.readings[0].unit for step in scalars[::-1] if step.readings[0].unit), None)
+    if rounded and len(re.findall(r"\d", sides[-1].lstrip("-0."))) < 2:  # 7/2 ≈ 4 would be a try at two answers
+        scalars = steps
     value = Scalar([step.readings[0]._replace(unit=step.readings[0].unit or unit) for step in scalars[::-1]])
     return Named(name, value) if name else value
 
@@ -211,8 +223,8 @@ def _term(text: str, depth: int) -> Value:
         return Row("()", [_BELOW, _ABOVE])
     if restated := _RESTATED.fullmatch(text):  # 1/2 (0.5)
         value = _term(restated[1], depth)
-        if value.kind == "number" and same(value, _step(restated[2], depth)):
-            return value
+        if value.kind == "number" and (agreed := _agreed([value, _step(restated[2], depth)])):
+            return agreed
     parts, colons = _split(text, _COLON)
     if colons and len(terms := [term for part in parts if (term := read_formula(part))]) == len(parts):
         return Ratio(terms)

@@ -10,21 +10,14 @@ from functools import lru_cache
 from .latex import unwrap
 
 MAX_CHARS = 1000  # longer text is compared as it stands, which bounds the work of everything that parses an answer
-DOUBT = re.compile(r"(?i)\b(?:or|not|no|maybe|perhaps|possibly|if|unless|wrong|incorrect|guess|neither)\b|n['’]t\b")
+DOUBT = re.compile(
+    r"(?i)\b(?:or|not|no|maybe|perhaps|possibl[ey]|possibility|might|could|if|unless|wrong|incorrect|guess|n?either)\b"
+    r"|n['’]t\b"
+)
 
-_WRAPPERS = {"boxed", "text", "textbf", "textit", "textrm", "mathbf", "mathit", "mathrm", "mbox"}
-_WRAPPERS |= {
-    "fbox",
-    "textnormal",
-    "boldsymbol",
-    "operatorname",
-    "underline",
-    "bm",
-    "texttt",
-    "textsf",
-    "mathsf",
-    "emph",
-}
+_FONTS = """text textbf textit textrm texttt textsf textnormal mathbf mathit mathrm mathsf boldsymbol bm emph underline
+    operatorname"""
+_WRAPPERS = {"boxed", "fbox", "mbox", *_FONTS.split()}
 _SYMBOLS = """×times ·cdot ⋅cdot ÷div √sqrt ±pm ∓mp ∞infty ∪cup ∈in ∅emptyset ≤le ≥ge ⩽le ⩾ge ≠ne ≈approx ∠angle
     △triangle ≅cong ∥parallel ⊥perp πpi αalpha βbeta γgamma δdelta θtheta λlambda μmu µmu σsigma φphi ωomega ΩOmega
     ΔDelta ρrho τtau ⌊lfloor ⌋rfloor ⌈lceil ⌉rceil"""
@@ -32,7 +25,7 @@ _CHARACTERS = str.maketrans(
     {chr(0xFEE0 + code): chr(code) for code in range(ord("!"), ord("~") + 1)}  # full-width forms
     | {"−": "-", "–": "-", "‘": "'", "’": "'", "“": '"', "”": '"', "。": ".", "º": "°", "℃": "°C", "℉": "°F"}
     | {"∶": ":", "⁄": "/", "∕": "/", "˚": "°", "′": "'", "″": "''", "、": ",", "⟨": "(", "⟩": ")", "\u200b": ""}
-    | {"∛": r"\sqrt[3]", "∜": r"\sqrt[4]", "‐": "-", "‑": "-", "∗": "*"}
+    | {"∛": r"\sqrt[3]", "∜": r"\sqrt[4]", "‐": "-", "‑": "-", "∗": "*", "✅": "", "✓": ""}
     | {part: " " + unicodedata.normalize("NFKC", part).replace("⁄", "/") for part in "½⅓⅔¼¾⅕⅖⅗⅘⅙⅚⅐⅛⅜⅝⅞⅑⅒"}
     | {symbol[0]: f"\\{symbol[1:]} " for symbol in _SYMBOLS.split()}
 )
@@ -48,6 +41,7 @@ _REWRITES = [
     (sign, re.compile(pattern), replacement)
     for sign, pattern, replacement in [
         ("**", r"(?<!\w)\*\*([^*]+)\*\*(?!\w)", r"\1"),  # bold, but not the power in 2**3
+        ("** ", r"\*\*(?= \(?[a-zA-Z]{2})", ""),  # bold that began before the cue
         ("color", r"\\(?:text)?color ?\{\w+\}", " "),
         ("</", r"</?(?:b|i|u|em|strong)>", " "),
         ("{", r"\{ ?\\(?:rm|bf|it)(?![a-z])([^{}]*)\}", r" \1 "),
@@ -69,6 +63,7 @@ _REWRITES = [
         ("  ", r"  +", " "),
     ]
 ]
+_ANY_SIGN = re.compile("|".join({re.escape(sign): None for sign, _, _ in _REWRITES}))
 _RANGE = re.compile(r" (?<=[\d%] )to (?=\d)")
 _MEANT_SPACE = re.compile(r" (?<=\d )(?=\d)")  # between digits a space matters: 3 3/4 is not 33/4
 _ARTICLE = re.compile(r"\A(?:the|an?) (?!and )(?=[a-z]{3})")
@@ -94,7 +89,7 @@ def _clean(text: str) -> str:
         text = _without_small_print(unicodedata.normalize("NFC", text)).translate(_CHARACTERS)
     if "\\" in text and "{" in text:
         text = unwrap(_MATRIX.sub(_as_lists, text), _WRAPPERS)
-    for sign, pattern, replacement in _REWRITES:
+    for sign, pattern, replacement in _REWRITES if _ANY_SIGN.search(text) else ():
         if sign in text:
             text = pattern.sub(replacement, text)
     while (peeled := _peel(text)) != text:

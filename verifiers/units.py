@@ -34,12 +34,12 @@ _POWERS = {
 
 # Words that change a number, bound it or cast doubt on it. So do those in -ly, -ish and -th(s).
 _QUALIFIERS = """
-    half halve third quarter dozen score gross grand lakh crore mil mln mio bln bil ten double triple twice thrice
+    half halve third quarter dozen score gross grand lac lakh crore mil mln mio bln bil sixes double triple twice thrice
     squared cubed factorial power root sqrt plus minus negative divided multiplied over per permille infinity eta
     more less fewer least most max maximum min minimum above below under up upward onward beyond before after
     older younger higher lower greater larger smaller bigger longer shorter than between
     and but nor not never except unless either otherwise else then instead versus wrong incorrect false
-    about around approx circa odd maybe perhaps might could may guess unsure unknown etc something
+    about around approx circa odd maybe perhaps might could may guess unsure unknown excluded etc something
 """
 _NOT_NOUNS = {*_QUALIFIERS.split(), *SCALES, *NUMBER_WORDS, *FUNCTIONS, *GREEK}
 _NOUN = re.compile(r"[a-z]{3,}(?: [a-z]{3,}){0,2}")

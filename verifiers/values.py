@@ -105,12 +105,12 @@ def same(answer: Value, gold: Value) -> bool:
         case Row(), Row():
             return answer.brackets == gold.brackets and _in_order(answer.items, gold.items)
         case Bag(listed=True), Row(brackets="[]" | "()"):
-            return _in_order(_by_name(answer) or answer.items, gold.items)
+            return _in_order(by_name(answer.items) or answer.items, gold.items)
         case Row(brackets="()"), Bag(joint=","):
-            return bool(named := _by_name(gold)) and _in_order(answer.items, named)
+            return bool(named := by_name(gold.items)) and _in_order(answer.items, named)
         case Bag(), Bag():
-            if bool(_by_name(answer)) != bool(_by_name(gold)):  # "2, 1" is not "x = 1, y = 2"
-                return _in_order(_by_name(answer) or answer.items, _by_name(gold) or gold.items)
+            if bool(by_name(answer.items)) != bool(by_name(gold.items)):  # "2, 1" is not "x = 1, y = 2"
+                return _in_order(by_name(answer.items) or answer.items, by_name(gold.items) or gold.items)
             return answer.joint == gold.joint and _in_any_order(answer.items, gold.items)
         case Clock(), Clock():
             return _same_time(answer, gold)
@@ -135,10 +135,10 @@ def _same_name(a: str, b: str) -> bool:
     return a == b or (len(long) > 2 and long.isalpha() and short.lower() in (long.lower(), long[0].lower()))
 
 
-def _by_name(bag: Bag) -> list[Value]:
+def by_name(items: list[Value]) -> list[Value]:
     """The items sorted by name, if they give values to different variables. x_1 and x_2 are two values of one."""
-    named = [item for item in bag.items if isinstance(item, Named)]
-    if len({item.name.partition("_")[0] for item in named}) < len(bag.items):
+    named = [item for item in items if isinstance(item, Named)]
+    if len({item.name.partition("_")[0] for item in named}) < len(items):
         return []
     return [*sorted(named, key=lambda item: item.name)]
 

@@ -33,7 +33,7 @@ def verify(response: str, gold: Gold | Sequence[Gold], choices: Sequence[str] | 
     verdicts = [_grade(answer, str(alias), choices) for alias in aliases] or [Verdict(False, answer, "no gold")]
     if right := next((verdict for verdict in verdicts if verdict.correct), None):
         return right
-    if value := stated_value(answer):  # a sentence is taken whole first, since a gold or an option may be one
+    if value := stated_value(answer, choices):  # prose is taken whole first: a gold or an option may be a sentence
         for alias in aliases:
             if (verdict := _grade(value, str(alias), choices)).correct and not named_options(answer, choices):
                 return verdict
