@@ -5,6 +5,7 @@
 """
 
 import copy
+import inspect
 import math
 import traceback
 from collections.abc import Mapping, Sequence
@@ -15,7 +16,7 @@ from pydantic import Field, model_validator
 
 from .data import Problem
 from .errors import InputError
-from .plugins import configured, plugin_file, with_keys_of
+from .plugins import configured, load_plugin, plugin_file, with_keys_of
 from .prompting import style_for
 from .section import Section
 from .verifiers import Style, parse_reply, verify
@@ -48,7 +49,14 @@ class Referee(Protocol):
 
 def reward_keys(section: dict[str, Any]) -> type[Section]:
     """The keys that are valid, given the unchecked `reward` section."""
-    return with_keys_of(section.get("function"), "reward.function", RewardConfig)
+    keys = with_keys_of(reference := section.get("function"), "reward.function", RewardConfig)
+    if reference:
+        signature = inspect.signature(load_plugin(reference))
+        try:  # now, and not after the model has loaded and the cold start has run
+            signature.bind("", {}, **dict.fromkeys(keys.model_fields.keys() - RewardConfig.model_fields.keys()))
+        except TypeError:
+            raise InputError(f"{reference} must take (response, row), and its own keys after a `*`") from None
+    return keys
 
 
 class Reward:

@@ -78,3 +78,10 @@ def test_a_function_cannot_change_the_row_for_the_next_reply(tmp_path):
 def test_a_fault_in_the_function_stops_and_is_never_a_zero(tmp_path, body, message):
     with pytest.raises(InputError, match=message):
         written(tmp_path, body)([Problem("p", "q", "", origin="rows.csv, line 4")], ["reply"])
+
+
+@pytest.mark.parametrize("parameters", ["response", "data_source, solution, ground_truth", "*, response, row"])
+def test_a_function_that_cannot_be_called_is_refused_with_the_config(tmp_path, parameters):
+    (tmp_path / "mine.py").write_text(f"def reward({parameters}):\n    return 1, True\n")
+    with pytest.raises(InputError, match=r"mine.py:reward must take \(response, row\)"):
+        reward_keys({"function": f"{tmp_path}/mine.py:reward"})
