@@ -5,6 +5,7 @@ from typing import Any
 import torch
 import transformers
 from torch import Tensor
+from transformers.models.idefics3.image_processing_pil_idefics3 import Idefics3ImageProcessorPil
 from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import Qwen2VLImageProcessorPil
 
 from care.data import Problem, load_image
@@ -39,7 +40,11 @@ class Stock:
         return [{"type": "image"}] * pictures + [{"type": "text", "text": text}] if self.source.reads_pictures else text
 
     def _idefics3(self, messages: list[Any], images: list[Any]) -> Any:
-        processor = transformers.AutoProcessor.from_pretrained(self.source.folder)
+        """Put together by hand, as `AutoProcessor` in transformers 5.17 cannot load it without torchvision."""
+        folder, kind = self.source.folder, transformers.Idefics3Processor
+        saved = kind.get_processor_dict(folder)[0]
+        options = {key: saved[key] for key in ("image_seq_len", "chat_template") if key in saved}
+        processor = kind(Idefics3ImageProcessorPil.from_pretrained(folder), self.tokenizer, **options)
         tile = self.source.config.vision_config.image_size
         side = max(int((self.settings.max_pixels or 0) ** 0.5) // tile, 1) * tile
         text = processor.apply_chat_template(messages, add_generation_prompt=True)
