@@ -9,18 +9,23 @@ rescue has a strength, and reasoning has a floor on its share of a positive's cr
 
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
 EPSILON = 1e-6
 
 
+def centred(rewards: Sequence[float]) -> np.ndarray:
+    """r − mean, and exactly zero if all are equal: their mean may round to another number, which ε would magnify."""
+    r = np.asarray(rewards, dtype=np.float64)
+    return np.zeros_like(r) if (r == r[0]).all() else r - r.mean()
+
+
 def z_scores(rewards: Sequence[float], ddof: int = 0) -> np.ndarray:
     """(r − mean) / (std + ε). CARE takes the population's std; GRPO the sample's, `ddof=1`."""
-    r = np.asarray(rewards, dtype=np.float64)
-    if (r == r[0]).all():  # exactly zero: the mean of equal numbers may round to another, and ε would magnify that
-        return np.zeros_like(r)
-    return (r - r.mean()) / (r.std(ddof=ddof) + EPSILON)
+    r = centred(rewards)
+    return r / (r.std(ddof=ddof) + EPSILON) if r.any() else r
 
 
 # 1. The anchor
@@ -58,21 +63,37 @@ def hard_negatives(distances: np.ndarray, anchor: int, failures: Sequence[int], 
     return farthest_first(distances, nearest, nearest[0], k) if nearest else []
 
 
+def ablated_negatives(
+    distances: np.ndarray, anchor: int, failures: Sequence[int], k: int, how: Literal["random", "mixed", "farthest"]
+) -> list[int]:
+    """The paper's other ways to choose. Rollouts are drawn independently, so the first K are a random K."""
+    nearest = sorted(failures, key=lambda i: distances[anchor, i])
+    from_both_ends = dict.fromkeys(i for pair in zip(nearest, nearest[::-1], strict=True) for i in pair)
+    return list({"random": failures, "mixed": list(from_both_ends), "farthest": nearest[::-1]}[how][:k])
+
+
 # 4. The subgroup's advantages
 
 
 def subgroup_advantages(
-    rewards: Sequence[float], positive: Sequence[bool], scales: Sequence[float], k: int
+    rewards: Sequence[float], positive: Sequence[bool], scales: Sequence[float], k: int | None
 ) -> np.ndarray:
     """Positives keep their z-score and a negative gets −s·|z|, with its own s; then all are scaled by √(K/K′).
 
     With binary rewards the anchor's z-score is √K′, so the rescale gives it √K however few failures there were.
+    With no `k` there is no rescale.
     """
     if all(positive):
         return np.zeros(len(rewards))
     raw = z_scores(rewards)
     k_prime = len(rewards) - 1
-    return np.where(positive, raw, -np.asarray(scales) * np.abs(raw)) * math.sqrt(k / k_prime)
+    return np.where(positive, raw, -np.asarray(scales) * np.abs(raw)) * math.sqrt((k or k_prime) / k_prime)
+
+
+def signature(anchor_reward: float, negative_rewards: Sequence[float]) -> float:
+    """ζ, for which the anchor's z-score is ζ·√K′ and the negatives' mean z-score is −ζ/√K′. It is 1 if they are equal."""
+    gap = anchor_reward - float(np.mean(negative_rewards))
+    return gap and gap / math.sqrt(gap**2 + (len(negative_rewards) + 1) * np.var(negative_rewards))
 
 
 # 5. The all-negative rescue
@@ -93,7 +114,7 @@ def rescue_rewards(k_prime: int, gamma: float) -> list[float]:
     return [gamma] + [-gamma / k_prime] * k_prime
 
 
-def rescue_advantages(k_prime: int, k: int, gamma: float, scale: float, strength: float) -> np.ndarray:
+def rescue_advantages(k_prime: int, k: int | None, gamma: float, scale: float, strength: float) -> np.ndarray:
     """Step 4 on r′. The z-score cancels γ, so only `strength` (1 in the paper) makes this gentler than an anchor."""
     positive = [True] + [False] * k_prime
     return strength * subgroup_advantages(rescue_rewards(k_prime, gamma), positive, [scale] * len(positive), k)

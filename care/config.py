@@ -83,6 +83,7 @@ class OptimConfig(Schedule):
     beta2: float = Field(default=0.999, ge=0, lt=1)
     max_grad_norm: float = Field(default=1.0, gt=0)
     updates_per_step: int = Field(default=1, ge=1)
+    importance_cap: float | None = Field(default=None, ge=1)  # if set, tokens are weighted for the sampler's gap
 
 
 class MemoryConfig(Section):

@@ -15,7 +15,7 @@ from torch import Tensor
 from .batching import MicroBatch, micro_batches
 from .config import MemoryConfig, OptimConfig
 from .distributed import World
-from .loss import kl_estimate
+from .loss import kl_estimate, truncated_ratio
 from .model.vlm import Model
 from .optimizer import AdamW
 from .rollout import Sample
@@ -118,14 +118,27 @@ class Learner:
             rollout, term = sample.rollout, sample.term
             own = slice(end, end := end + int(needed.sum()))
             weights = torch.from_numpy(sample.weights[needed]).to(logprobs)
+            if len(rollout.logprobs):
+                sampled = torch.from_numpy(rollout.logprobs[needed]).to(logprobs)
+                metrics["sampler_gap"].append((sampled - old_logprobs[own]).abs().mean().item())
+                if self.optim.importance_cap:
+                    weights = weights * truncated_ratio(old_logprobs[own], sampled, self.optim.importance_cap)
             value = (weights * term(logprobs[own], old_logprobs[own], rollout.advantage)).sum()
+            if micro.old_logprobs is not None and rollout.advantage:
+                side = "positive" if rollout.advantage > 0 else "negative"
+                metrics[f"clipped_{side}"].append(_clipped(sample, logprobs[own], old_logprobs[own], weights))
             if term.kl:
                 assert micro.reference_logprobs is not None, "a method with a KL weight must set `needs_reference`"
                 kl = kl_estimate(logprobs[own], micro.reference_logprobs[own]).mean()
                 value = value + term.kl * sample.share * kl
                 metrics["kl"].append(kl.item())
             loss = loss + value / denominators[term.name]
-            if len(rollout.logprobs):
-                metrics["sampler_gap"].append(np.abs(rollout.logprobs[needed] - old_logprobs[own].numpy()).mean())
         loss.backward()
         return loss.item()
+
+
+def _clipped(sample: Sample, logprobs: Tensor, old_logprobs: Tensor, weights: Tensor) -> float:
+    """The share of its credit that is on tokens where the term is flat."""
+    logprobs = logprobs.detach().requires_grad_()
+    (slopes,) = torch.autograd.grad(sample.term(logprobs, old_logprobs, sample.rollout.advantage).sum(), logprobs)
+    return (weights[slopes == 0].sum() / weights.sum().clamp(min=1e-12)).item()

@@ -10,8 +10,8 @@ from .rollout import Batch, Rollout
 
 
 def batch_metrics(batch: Batch) -> dict[str, list[float]]:
-    """Means are over first attempts: a rollout that was given a start, such as a repair, would bias them."""
-    attempts = [rollout for rollout in batch.rollouts if rollout.chosen[0]]
+    """Means are over first attempts: a retry, such as a repair, would bias them."""
+    attempts = [rollout for rollout in batch.rollouts if not rollout.is_retry]
     outcomes = defaultdict(set)
     for rollout in attempts:
         outcomes[rollout.problem.id].add(rollout.correct)

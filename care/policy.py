@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -63,7 +64,7 @@ class Policy:
     def extend(self, rollouts: Sequence[Rollout], given: Sequence[list[int]]) -> list[Rollout]:
         """For each rollout, a new one from its prompt: the given ids, and then a full budget of sampled ones."""
         starts = [(rollout.problem, Tokens(rollout.prompt, ids)) for rollout, ids in zip(rollouts, given, strict=True)]
-        return [rollout for (rollout,) in self._generate(starts, 1, embed=False)]
+        return [replace(rollout, is_retry=True) for (rollout,) in self._generate(starts, 1, embed=False)]
 
     def answers(self, problems: Sequence[Problem], count: int = 1) -> Iterator[tuple[int, list[Answer]]]:
         """Each problem's index and `count` unscored replies, as it finishes. Pixels are held for only a few at once."""

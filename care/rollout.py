@@ -51,6 +51,7 @@ class Rollout:
     offsets: np.ndarray  # [tokens, 2] each token's characters in `text`; the stop token has none
     temperature: float = 1.0
     stopped: bool = True  # False if it ran to the cap
+    is_retry: bool = False  # it follows from another rollout, as a repair does
     embedding: np.ndarray | None = None  # the mean last-layer state of its reasoning, if that was asked for
 
     reward: float = 0.0

@@ -25,6 +25,11 @@ class Stream:
         self._shares = [weight / sum(weight for _, weight in parts) for _, weight in parts]
         self._shuffled = lru_cache(maxsize=2 * len(parts))(self._shuffle)  # `upcoming` may be an epoch ahead
 
+    @property
+    def drawn(self) -> int:
+        """How many problems all ranks have drawn in this step."""
+        return len(self._drawn)
+
     def start_step(self) -> None:
         self._drawn.clear()
 

@@ -15,7 +15,7 @@ from care.batching import moves
 from care.config import MemoryConfig, OptimConfig
 from care.distributed import World
 from care.learner import Learner
-from care.loss import Likelihood, TokenClip, kl_estimate
+from care.loss import Likelihood, TokenClip
 from care.model.lora import Lora
 from care.model.weights import upstream
 from care.optimizer import AdamW
@@ -238,28 +238,18 @@ def test_a_gradient_that_is_not_finite_changes_nothing(qwen):
     assert all(weight.grad is None for weight in learner.trained.values())
 
 
-@pytest.mark.parametrize(
-    ("ratio", "advantage", "loss", "slope"),
-    [
-        (1.0, 2, -2, -2),
-        (1.1, 1, -1.1, -1.1),
-        (1.5, 1, -1.2, 0),
-        (0.5, 1, -0.5, -0.5),
-        (0.5, -1, 0.8, 0),
-        (1.5, -1, 1.5, 1.5),
-    ],
-)
-def test_token_clip(ratio, advantage, loss, slope):
-    logprobs = torch.tensor([math.log(ratio)], requires_grad=True)
-    value = TokenClip()(logprobs, torch.zeros(1), advantage)
-    value.backward()
-    assert (value.item(), logprobs.grad.item()) == pytest.approx((loss, slope))
+def test_importance_weights_correct_for_the_samplers_gap_up_to_their_cap(qwen):
+    def gradient(cap, gap):
+        learner, rollout = learner_for(qwen.fresh_model()), qwen.policy().sample(mixed_problems()[:1], 1)[0][0]
+        learner.optim.importance_cap, rollout.advantage = cap, 1.0
+        rollout.logprobs -= math.log(gap)
+        return gradients(learner, [Sample.sequence_mean(rollout, TokenClip())])["decoder.norm.weight"]
+
+    plain = gradient(None, 1.5)
+    assert_close([gradient(2, 1.5), gradient(2, 9)], [1.5 * plain, 2 * plain], atol=1e-6, rtol=1e-4)
 
 
-def test_kl_estimate_and_extreme_ratios():
-    assert kl_estimate(torch.tensor([-1.0, -2.0]), torch.tensor([-1.0, -1.0])).tolist() == pytest.approx(
-        [0, math.e - 2]
-    )
-    logprobs, other = torch.tensor([0.0, -500.0], requires_grad=True), torch.tensor([-500.0, 0.0])
-    (TokenClip()(logprobs, other, 1.0) + kl_estimate(logprobs, other)).sum().backward()
-    assert logprobs.grad.isfinite().all()
+def test_the_share_of_credit_that_is_clipped_is_logged(qwen):
+    samples = [sample for sample in varied_samples(qwen) if isinstance(sample.term, TokenClip)]
+    still, moved = (learner_for(qwen.fresh_model()).update(samples, lr, updates=2) for lr in (0, 0.05))
+    assert not any(still["clipped_negative"]) and max(moved["clipped_negative"] + moved["clipped_positive"]) > 0.3

@@ -9,7 +9,10 @@ from support import problem
 from care.config_file import load_config
 from care.data import Stream
 from care.distributed import World
+from care.loss import SequenceClip
 from care.methods import method_class
+from care.methods.dapo import overlong_penalty
+from care.metrics import batch_metrics
 from care.policy import Policy
 from care.sampler import Completion, Decoding
 
@@ -33,12 +36,12 @@ class Script:
                 yield Completion(number, index, ids, [-0.1] * len(ids), np.array([np.cos(angle), np.sin(angle)]))
 
 
-def collect(loaded, rounds, *overrides, problems=None):
+def collect(loaded, rounds, *overrides, problems=None, per_step=None):
     size = [f"method.group_size={len(rounds[0][0])}"] if rounds and ".py:B" not in "".join(overrides) else []
     keys = load_config(str(Path(__file__).with_name("defaults.yaml")), [*overrides, *size]).method
     policy = Policy(loaded.chat, Script(loaded.chat, rounds), Decoding(64), World())
     problems = problems or [problem(0, id=f"p{index}") for index in range(len(rounds[0]))]
-    batch = method_class(keys.name)(keys).collect(policy, Stream(problems, len(problems), seed=0))
+    batch = method_class(keys.name)(keys).collect(policy, Stream(problems, per_step or len(problems), seed=0))
     assert not policy.sampler.rounds
     return batch, policy
 
@@ -183,6 +186,76 @@ def test_sft_teaches_the_repair_and_not_the_mistake(idefics3, monkeypatch, style
 def test_the_example_advantage(qwen, brevity, expected):
     own = ["method.name=grpo", f"method.advantage={EXAMPLES}/rank_advantage.py:by_rank", f"method.brevity={brevity}"]
     assert advantages(collect(qwen, [[[LONG, RIGHT, WRONG, WRONG]]], *own)[0]) == expected
+
+
+@pytest.mark.parametrize(
+    ("selection", "expected"), [("nearest", {2, 4}), ("random", {0, 1}), ("mixed", {2, 7}), ("farthest", {6, 7})]
+)
+def test_ways_to_choose_negatives(qwen, selection, expected):
+    keys = [f"method.selection={selection}", "method.negatives=2", "method.nearest=2", "method.repair=false"]
+    batch, _ = collect(
+        qwen, [[[WRONG, WRONG, WRONG, RIGHT, LONG if selection == "mixed" else WRONG, *[WRONG] * 3]]], *keys
+    )
+    assert {index for index, role in enumerate(roles(batch)) if role == "negative"} == expected
+
+
+@pytest.mark.parametrize(("start", "given"), [("no_cue", "<think>It is plain."), ("scratch", "")])
+def test_a_repair_without_the_cue_or_from_scratch(qwen, start, given):
+    batch, _ = collect(qwen, [[[RIGHT, WRONG, WRONG]], [[FIXED]]], f"method.repair_from={start}")
+    assert batch.rollouts[-1].text == given + FIXED and roles(batch)[-1] == "repaired"
+    assert batch_metrics(batch)["accuracy"] == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("how", "shares"), [("region", [0.5, 1]), ("answer", [1, 1]), ("unmasked", [0.5, 0.5]), ("uniform", None)]
+)
+def test_the_answers_share_of_the_credit_under_each_weighting(qwen, how, shares):
+    batch, _ = collect(qwen, [[[RIGHT, WRONG]]], "method.repair=false", f"method.token_weights={how}")
+    shares = shares or [1 / sample.rollout.length for sample in batch.samples]
+    assert [sample.weights.max() for sample in batch.samples] == pytest.approx(shares, abs=1e-5)
+
+
+def test_without_the_rescale(qwen):
+    assert advantages(collect(qwen, [[[RIGHT, WRONG]]], "method.repair=false", "method.rescale=false")[0]) == [1, -0.5]
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("centred", [0.75, -0.25, -0.25, -0.25]), ("leave_one_out", [1, -1 / 3, -1 / 3, -1 / 3])]
+)
+def test_dr_grpo_and_rloo(qwen, name, expected):
+    keys = ["method.name=grpo", f"method.advantage={name}", "method.average=constant"]
+    batch, _ = collect(qwen, [[[LONG, "5", "6", "7"]]], *keys)
+    assert advantages(batch) == expected and {w for sample in batch.samples for w in sample.weights} == {1 / 64}
+
+
+def test_dapo_draws_until_its_batch_is_full_of_mixed_groups(qwen):
+    mixed, solved, failed = [RIGHT, WRONG], [RIGHT, "4"], [WRONG, "5"]
+    rounds = [[mixed, solved, mixed], [failed, mixed]]  # two of three were mixed, so two more should give one
+    problems = [problem(0, id=f"p{index}") for index in range(9)]
+    batch, _ = collect(qwen, rounds, "method.name=dapo", problems=problems, per_step=3)
+    assert [sample.rollout.problem.order for sample in batch.samples] == [0, 0, 2, 2, 4, 4] and len(
+        batch.rollouts
+    ) == 10
+    assert batch.metrics == {"rounds": [2], "batch_filled": [1]}
+    assert all((s.share, s.term.high, s.term.kl) == (s.rollout.length, 0.28, 0) for s in batch.samples)
+
+
+def test_dapo_trains_on_what_it_found_and_says_so(qwen):
+    rounds, problems = [[[RIGHT] * 2] * 2, [[RIGHT, WRONG], [WRONG] * 2]], [problem(0, id=name) for name in "abcdef"]
+    batch, _ = collect(qwen, rounds, "method.name=dapo", "method.rounds=2", problems=problems, per_step=2)
+    assert len(batch.samples) == 2 and batch.metrics["batch_filled"] == [0.5]
+
+
+def test_dapo_penalises_a_reply_near_the_cap(qwen):
+    batch, _ = collect(qwen, [[[RIGHT, LONG, WRONG]]], "method.name=dapo", "method.overlong_tokens=48")
+    short, long, _ = batch.rollouts
+    assert short.length < long.length and long.reward == pytest.approx(1 - (long.length - 16) / 48) and long.correct
+    assert [overlong_penalty(length, 100, 20) for length in (10, 80, 90, 100)] == [0, 0, 0.5, 1]
+
+
+def test_gspo_clips_whole_rollouts(qwen):
+    batch, _ = collect(qwen, [[[RIGHT, WRONG]]], "method.name=gspo")
+    assert {sample.term for sample in batch.samples} == {SequenceClip(3e-4, 4e-4, 0)}
 
 
 def test_the_example_method(qwen):

@@ -8,19 +8,21 @@ from ..plugins import is_plugin, load_plugin
 from ..section import Section
 from .base import GroupKeys, Method
 from .care import CARE
+from .dapo import DAPO
 from .grpo import GRPO
+from .gspo import GSPO
 from .sft import SFT
 
-__all__ = ["CARE", "GRPO", "SFT", "GroupKeys", "Method", "method_class", "method_keys"]
+__all__ = ["CARE", "DAPO", "GRPO", "GSPO", "SFT", "GroupKeys", "Method", "method_class", "method_keys"]
 
-METHODS: dict[str, type[Method]] = {"care": CARE, "grpo": GRPO, "sft": SFT}
+METHODS: dict[str, type[Method]] = {"care": CARE, "grpo": GRPO, "dapo": DAPO, "gspo": GSPO, "sft": SFT}
 
 
 def method_class(name: str) -> type[Method]:
     if name in METHODS:
         return METHODS[name]
     if not is_plugin(name):
-        (nearest,) = difflib.get_close_matches(name.lower(), METHODS, n=1, cutoff=0)
+        nearest = max(METHODS, key=lambda known: difflib.SequenceMatcher(None, known, name.lower()).ratio())
         raise InputError(
             f"method.name: there is no method {name!r}; the nearest is {nearest}. "
             f"Use {', '.join(METHODS)} or path/to/file.py:Class"

@@ -2,15 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
 from ..data import Problem, Stream
-from ..loss import TokenClip
+from ..loss import Cispo, Sapo, SequenceClip, Term, TokenClip
 from ..policy import Policy
 from ..rollout import Batch
 from ..section import Section
+
+Objective = Literal["token_clip", "sequence_clip", "cispo", "sapo"]
 
 
 class Method(ABC):
@@ -43,13 +45,23 @@ class Method(ABC):
 
 
 class GroupKeys(Method.Keys):
-    """For methods that sample groups and train them by the clipped objective."""
+    """For methods that sample groups and train them by a policy gradient."""
 
     group_size: int = Field(default=8, ge=2)
+    objective: Objective = "token_clip"
     clip_low: float = Field(default=0.2, ge=0, le=1)
     clip_high: float = Field(default=0.2, ge=0)
+    dual_clip: float | None = Field(default=None, gt=1)
+    cispo_cap: float = Field(default=5, gt=0)
+    sapo_positive: float = Field(default=1, gt=0)
+    sapo_negative: float = Field(default=1.05, gt=0)
     kl: float = Field(default=0.01, ge=0)
 
     @property
-    def term(self) -> TokenClip:
-        return TokenClip(self.clip_low, self.clip_high, self.kl)
+    def term(self) -> Term:
+        if self.objective == "cispo":
+            return Cispo(self.cispo_cap, self.kl)
+        if self.objective == "sapo":
+            return Sapo(self.sapo_positive, self.sapo_negative, self.kl)
+        clip = SequenceClip if self.objective == "sequence_clip" else TokenClip
+        return clip(self.clip_low, self.clip_high, self.kl, self.dual_clip)

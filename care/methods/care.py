@@ -4,7 +4,7 @@ The arithmetic is in `advantage.py`. Three defaults depart from the paper: `reas
 `well_formed_first`. docs/methods.md says why.
 """
 
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -22,11 +22,15 @@ class CARE(Method):
         negatives: int = Field(default=4, ge=1)  # K
         nearest: int = Field(default=6, ge=1)  # M
         negative_scale: float = Field(default=0.5, ge=0)  # s
+        selection: Literal["nearest", "random", "mixed", "farthest"] = "nearest"
+        rescale: bool = True  # by √(K/K′)
         repair: bool = True
+        repair_from: Literal["cue", "no_cue", "scratch"] = "cue"
         repair_scale: float | None = Field(default=None, ge=0)  # s_refl; by default s / 2
         well_formed_first: bool = True
         rescue_gamma: float = Field(default=0.1, gt=0)  # γ
         rescue_strength: float = Field(default=0.0, ge=0)
+        token_weights: Literal["region", "answer", "uniform", "unmasked"] = "region"
         think_weight: float = Field(default=0.005, ge=0)  # τ⁺
         reasoning_floor: float = Field(default=0.5, ge=0, lt=1)
 
@@ -68,7 +72,10 @@ class CARE(Method):
             others = advantage.rescue_negatives(distances, first, keys.negatives)
         else:
             failures = [index for index, rollout in enumerate(group) if not rollout.correct]
-            others = advantage.hard_negatives(distances, first, failures, keys.negatives, keys.nearest)
+            if keys.selection == "nearest":
+                others = advantage.hard_negatives(distances, first, failures, keys.negatives, keys.nearest)
+            else:
+                others = advantage.ablated_negatives(distances, first, failures, keys.negatives, keys.selection)
         group[first].notes["role"] = "anchor" if group[first].correct else "pseudo_anchor"
         for index in others:
             group[index].notes["role"] = "negative"
@@ -78,7 +85,9 @@ class CARE(Method):
         """Step 3, for all subgroups in one call of the sampler. Each repair takes its negative's place."""
         anchored = [subgroup for subgroup in subgroups if subgroup[0].correct and len(subgroup) > 1]
         misses = [subgroup[1] for subgroup in anchored]
-        repairs = policy.extend(misses, [with_cue(policy, miss) for miss in misses])
+        start = self.keys.repair_from
+        cue = policy.chat.settings.repair_cue if start == "cue" else ""
+        repairs = policy.extend(misses, [[] if start == "scratch" else with_cue(policy, miss, cue) for miss in misses])
         for subgroup, repair in zip(anchored, repairs, strict=True):
             subgroup[1].notes["role"] = "replaced"
             subgroup[1] = _cast(repair, "repaired" if repair.correct else "repair_failed")
@@ -87,31 +96,32 @@ class CARE(Method):
     def credit(self, subgroup: list[Rollout]) -> list[Sample]:
         """Steps 4 to 6."""
         keys, s = self.keys, self.keys.negative_scale
+        k = keys.negatives if keys.rescale else None
         if subgroup[0].correct:
             s_refl = s / 2 if keys.repair_scale is None else keys.repair_scale
             advantages = advantage.subgroup_advantages(
                 rewards=[rollout.reward for rollout in subgroup],
                 positive=[rollout.correct for rollout in subgroup],
                 scales=[s_refl if rollout.notes["role"] == "repair_failed" else s for rollout in subgroup],
-                k=keys.negatives,
+                k=k,
             )
         else:
-            k_prime = len(subgroup) - 1
-            advantages = advantage.rescue_advantages(
-                k_prime, keys.negatives, keys.rescue_gamma, s, keys.rescue_strength
-            )
+            advantages = advantage.rescue_advantages(len(subgroup) - 1, k, keys.rescue_gamma, s, keys.rescue_strength)
         if not advantages.any():
             return []
-        samples = []
         for rollout, value in zip(subgroup, advantages, strict=True):
             rollout.advantage = float(value)
-            in_answer = _in_answer(rollout)[rollout.chosen]
-            weights = advantage.region_weights(in_answer, rollout.correct, keys.think_weight, keys.reasoning_floor)
-            samples.append(Sample(rollout, keys.term, weights))
-        return samples
+        return [Sample(rollout, keys.term, self.weights(rollout)) for rollout in subgroup]
+
+    def weights(self, rollout: Rollout) -> np.ndarray:
+        """Step 6. Its ablations change which tokens count as the answer, and whose reasoning gets credit."""
+        keys, how = self.keys, self.keys.token_weights
+        in_answer = _in_answer(rollout)[rollout.chosen] | (how == "uniform")
+        credited = how == "unmasked" or (how == "region" and rollout.correct)
+        return advantage.region_weights(in_answer, credited, keys.think_weight, keys.reasoning_floor)
 
 
-def with_cue(policy: Policy, miss: Rollout) -> list[int]:
+def with_cue(policy: Policy, miss: Rollout, cue: str) -> list[int]:
     """The miss's own ids up to the end of its reasoning, and then the cue, inside a think span that is still open."""
     end = parse_reply(miss.text).reasoning_end
     spoken = miss.offsets[: -1 if miss.stopped else None]
@@ -119,7 +129,7 @@ def with_cue(policy: Policy, miss: Rollout) -> list[int]:
     kept_end = spoken[kept - 1, 1] if kept else 0
     stub = miss.text[kept_end:end]  # in a token such as ".</", reasoning merges with its tag
     opening = [] if THINK_OPEN in miss.text[:end] else policy.encode(policy.chat.reply_lead + THINK_OPEN)
-    return opening + miss.ids[:kept] + policy.encode(stub + policy.chat.settings.repair_cue)
+    return opening + miss.ids[:kept] + policy.encode(stub + cue)
 
 
 def _cast(rollout: Rollout, role: str) -> Rollout:
