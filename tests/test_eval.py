@@ -159,6 +159,9 @@ def test_a_users_reward_scores_a_model_and_saved_replies(tmp_path):
     assert (summary["odd"]["accuracy"], summary["odd"]["reward"], predictions[0]["parts"]) == (0.75, 3, {"seen": 1})
     again = saved(tmp_path / "b", [line | {"official_correct": True} for line in predictions], *reward)
     assert again[1] == predictions
+    samples = [{"id": 1, "response": "x", "number": number, "sample": number} for number in (2, 3, 5)]
+    entry = saved(tmp_path / "c", samples, *reward)[0]["c"]
+    assert entry["pass_at"]["3"]["accuracy"] == 1 and "majority_vote" not in entry  # it extracts nothing to vote on
 
 
 def test_saved_responses_keep_their_order_and_never_load_torch(tmp_path):
@@ -194,6 +197,40 @@ def test_wemath_is_scored_by_problem_from_any_column(tmp_path):
     assert (entry["accuracy"], entry["units"]) == (1, 0)
 
 
+@pytest.mark.parametrize("names", [("id", "key"), ("ID", "KEY"), None])
+def test_wemath_problems_are_found_under_any_header_or_by_id(tmp_path, names):
+    keys = ["2steps_1", "2steps_2", "2steps_multi"]
+    places = [dict(zip(names, ["p", key], strict=True)) if names else {"id": f"p/{key}"} for key in keys]
+    rows = [answered(value, "A", Option="A. 1; B. 2", **at) for value, at in zip("112", places, strict=True)]
+    entry = saved(tmp_path / "wemath", rows)[0]["wemath"]
+    assert (entry["accuracy"], entry["units"]) == (0.5, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "warning"),
+    [
+        ("mmmu", [answered("A", "A")], "no row of mmmu has 'choices'"),
+        ("MMMU_Pro_10c", [answered("A", "A")], "for the official rule, give --benchmark mmmu_pro"),
+        ("mine", [answered(1, id=1), answered(2, id=1)], "number them in a 'sample' column"),
+        ("mine", [answered(1, id=1, sample=0), answered(2, id=2, sample=1)], "do not all have the same ids"),
+        ("mmmu", [answered("A", "A", choices=["x", "y"], id=1, sample=sample) for sample in (0, 1)], None),
+    ],
+)
+def test_a_figure_that_may_mislead_comes_with_a_warning(tmp_path, capsys, name, rows, warning):
+    saved(tmp_path / name, rows)
+    said = capsys.readouterr().err
+    assert warning in said if warning else not said
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [({"response": ["It is 1", "It is 2"]}, "holds several replies"), ({"answer": None}, "'answer' is empty")],
+)
+def test_saved_rows_that_have_no_score_are_refused(tmp_path, row, message):
+    with pytest.raises(SystemExit, match=f"line 1: .*{message}"):
+        saved(tmp_path / "mine", [answered(1) | row])
+
+
 def test_pass_at_k_and_the_majority_vote(tmp_path):
     answers = {
         "equal forms": ["3", "0.5", "1/2", "4"],
@@ -206,7 +243,10 @@ def test_pass_at_k_and_the_majority_vote(tmp_path):
     passes = {k: figures["accuracy"] for k, figures in entry["pass_at"].items()}
     assert passes == pytest.approx({"1": 4 / 12, "2": (5 / 6 + 1 / 2 + 1 / 2) / 3, "4": 1})
     assert entry["majority_vote"]["accuracy"] == 2 / 3
-    assert len(saved(tmp_path / "first", rows, "--limit", 1)[1]) == 4
+    shuffled = rows[1::2][::-1] + rows[::2]  # as a pool of workers finishes them
+    again = saved(tmp_path / "shuffled", shuffled)[0]["shuffled"]
+    assert (again["pass_at"], again["majority_vote"]) == (entry["pass_at"], entry["majority_vote"])
+    assert [line["id"] for line in saved(tmp_path / "first", shuffled, "--limit", 1)[1]] == ["blank"] * 4
     assert "pass_at" not in saved(tmp_path / "ragged", rows[:-1])[0]["ragged"]
 
 
@@ -227,6 +267,13 @@ def test_the_papers_mean_weighs_its_six_benchmarks_alike_and_needs_them_all(tmp_
     saved(tmp_path / "b", paper_rows("A"))
     evaluate.main(["--compare", str(tmp_path / "a"), str(tmp_path / "b")])
     assert "paper_mean: 83.3% to 100.0%, +16.7 points" in capsys.readouterr().out
+
+
+def test_a_half_of_mmmu_pro_takes_only_its_own_setting(tmp_path):
+    entry = saved(tmp_path / "a", paper_rows("B")[4:], "--benchmark", "mmmu_pro_standard")[0]["mmmu_pro_standard"]
+    assert (entry["accuracy"], entry["count"]) == (1, 1)
+    with pytest.raises(SystemExit, match="only of MMMU-Pro's other setting"):
+        saved(tmp_path / "b", paper_rows("B")[5:], "--benchmark", "mmmu_pro_standard")
 
 
 def test_two_runs_are_compared_question_by_question(tmp_path):

@@ -1,14 +1,17 @@
 """Replies to score, and the lines that hold them. A line of `predictions.jsonl` can be read back and scored again."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from .. import console
 from ..data import DataError, Problem
 from ..data.benchmarks import flattened
-from ..data.fields import Fields
+from ..data.fields import Fields, fold
 from ..data.locations import local_path
 from ..data.rows import read_rows
 from ..reward import Score
@@ -17,7 +20,7 @@ from ..verifiers.official import Item
 _OUR_VERDICT = ("correct", "extracted", "reason", "reward", "parts")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Response:
     problem: Problem
     text: str
@@ -25,10 +28,10 @@ class Response:
     model: str | None = None  # a file of saved replies may hold several models' runs
     sample: int = 0
 
-    @property
+    @cached_property
     def item(self) -> Item:
         problem = self.problem
-        fields = {**problem.extra, "model": self.model}
+        fields = {fold(name): value for name, value in problem.extra.items()} | {**problem.extra, "model": self.model}
         return Item(problem.id, problem.question, problem.golds, problem.choices, self.text, fields)
 
     def line(self, benchmark: str, score: Score) -> dict[str, Any]:
@@ -52,10 +55,21 @@ class Response:
 
 def read_responses(file: Path, column: str, needs_answer: bool) -> dict[str, list[Response]]:
     """The rows, by the value of their `benchmark` column, which is "" where there is none."""
-    return {
-        name: _with_samples([_response(fields, number, column, needs_answer) for number, fields in enumerate(rows)])
-        for name, rows in _by_benchmark(file).items()
-    }
+    groups = {}
+    for name, rows in _by_benchmark(file).items():
+        responses = [_response(fields, number, column, needs_answer) for number, fields in enumerate(rows)]
+        if needs_answer and not any(response.problem.answer for response in responses):
+            raise rows[0].error("'answer' is empty, as in every row; a split whose answers are withheld has no score")
+        groups[name] = _with_samples(responses)
+    return groups
+
+
+def problem_keys(responses: Sequence[Response]) -> Iterator[tuple[str | None, str, int]]:
+    """What the samples of one problem have in common. An id that comes again in a sample is another problem's."""
+    seen: Counter[tuple[str | None, str, int]] = Counter()
+    for response in responses:
+        seen[key := (response.model, response.problem.id, response.sample)] += 1
+        yield response.model, response.problem.id, seen[key]
 
 
 def read_predictions(file: Path) -> dict[str, tuple[list[Response], list[Score]]]:
@@ -82,8 +96,11 @@ def _by_benchmark(file: Path) -> dict[str, list[Fields]]:
 
 
 def _response(fields: Fields, number: int, column: str, needs_answer: bool) -> Response:
-    listed = isinstance(fields.value(column), list)  # letters that were extracted
-    text = ", ".join(fields.texts(column)) if listed else fields.text(column, may_be_empty=True)
+    texts = fields.texts(column) if isinstance(fields.value(column), list) else [fields.text(column, may_be_empty=True)]
+    if len(texts) > 1 and any(len(text) > 2 for text in texts):  # a list of labels is one reply's choice of several
+        raise fields.error(
+            f"{column!r} holds several replies; give each a row, with the same 'id' and its own 'sample'"
+        )
     if isinstance(fields.value("answer"), list):  # alternatives; a text in brackets is one answer
         golds = fields.texts("answer") or [""]
     else:
@@ -93,27 +110,22 @@ def _response(fields: Fields, number: int, column: str, needs_answer: bool) -> R
     choices = fields.choices("choices") or fields.choices("options")
     cut_off, sample = fields.value("cut_off"), fields.optional("sample") or ""
     fields.value("response")
-    columns = flattened(fields.unread)
-    if "ID" in fields.row.fields:  # We-Math groups its rows by this, and it may have been read as the `id`
-        columns["ID"] = fields.row.fields["ID"]
 
     # Earlier verdicts are dropped, so that no scorer and no reward can go by them.
     stale = _OUR_VERDICT if fields.has("extracted") else ()
-    extra = {name: value for name, value in columns.items() if not name.startswith("official_")}
+    extra = {name: value for name, value in flattened(fields.unread).items() if not fold(name).startswith("official_")}
     extra = {name: value for name, value in extra.items() if name not in stale and name != "verdict_source"}
     problem = Problem(id, question or "", golds[0], (), choices, tuple(golds[1:]), extra=extra, origin=fields.origin)
     number = int(sample) if sample.isdecimal() and len(sample) < 9 else 0
-    return Response(problem, text, cut_off if isinstance(cut_off, bool) else None, model, number)
+    return Response(problem, ", ".join(texts), cut_off if isinstance(cut_off, bool) else None, model, number)
 
 
 def _with_samples(responses: list[Response]) -> list[Response]:
-    """A `sample` column numbers the replies to one problem only if each number has the same problems, in order."""
-    problems = defaultdict(list)
-    for response in responses:
-        problems[response.sample].append((response.model, response.problem.id))
-    first, *others = problems.values()
-    is_regular = all(other == first for other in others)
-    numbers = {sample: index if is_regular else 0 for index, sample in enumerate(problems)}
+    """A `sample` column numbers the replies to one problem only if each number has the same problems."""
+    samples = sorted({response.sample for response in responses})
+    if not (is_regular := len(set(problem_keys(responses))) * len(samples) == len(responses)):
+        console.warn("the values of 'sample' do not all have the same ids, so each row counts as a question of its own")
+    numbers = {sample: index if is_regular else 0 for index, sample in enumerate(samples)}
     return [one if one.sample == numbers[one.sample] else replace(one, sample=numbers[one.sample]) for one in responses]
 
 

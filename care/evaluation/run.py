@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,10 +17,10 @@ from ..settings import build
 from ..verifiers import Style
 from .config import EvalConfig
 from .folder import EvalFolder, Json
-from .responses import Response, read_responses
+from .responses import Response, problem_keys, read_responses
 from .scoring import Grader
-from .suites import benchmark_names, known_name, load_suites
-from .summary import PAPER_MEAN, by_problem, headline, paper_mean, paper_parts, summarise
+from .suites import benchmark_names, benchmark_within, known_name, load_suites
+from .summary import PAPER_MEAN, by_problem, half_of, headline, paper_mean, paper_parts, summarise
 
 _USUAL_CATEGORIES = ("category", "kind")  # of rows that belong to no benchmark
 
@@ -98,8 +97,14 @@ def score_responses(job: Job, file: Path, column: str) -> None:
         raise InputError(f"--responses loads no model, so {idle.partition('=')[0]} would change nothing")
     config = build(EvalConfig, {}, job.overrides)
     responses = _chosen(read_responses(file, column, needs_answer=not config.reward.function), job.benchmark, file)
-    responses = {name: _first(rows, job.limit) for name, rows in responses.items()}
     graders = _graders(responses, config, job.out)
+    for name, rows in responses.items():
+        if graders[name].scorer.reads_options and not any(r.problem.choices or "option" in r.item.fields for r in rows):
+            console.warn(f"no row of {name} has 'choices', which its official rule needs for multiple-choice questions")
+        distinct = {(r.model, r.sample, r.problem.id, r.problem.question, str(r.item.fields.get("key"))) for r in rows}
+        if 2 * len(distinct) <= len(rows):  # the rows of a We-Math problem may differ only in `key`
+            console.warn(f"the rows of {name} repeat, and each counts as a question; number them in a 'sample' column")
+    responses = {name: _first(rows, job.limit) for name, rows in responses.items()}
     setups = {
         name: {"data": str(file), "response_column": column, "split": None, "limit": job.limit}
         | {"data_hash": _hash([fingerprint([row.problem for row in rows]), [[row.text, row.model] for row in rows]])}
@@ -119,6 +124,10 @@ def _chosen(groups: dict[str, list[Response]], benchmark: str | None, file: Path
             raise InputError(f"{file}: there are no rows of {names[0]}, only of {own}")
         if len(names) > 1:
             raise InputError(f"{file}: to score several benchmarks, its rows need a 'benchmark' column that names them")
+        if names[0] in ("mmmu_pro_standard", "mmmu_pro_vision"):
+            rows = [row for row in rows if half_of(row) in (None, names[0])]
+        if not rows:
+            raise InputError(f"{file}: there are no rows of {names[0]}, only of MMMU-Pro's other setting")
         return {names[0]: rows}
     if "" in groups:
         raise InputError(f"{groups[''][0].problem.origin}: 'benchmark' is empty, though other rows name theirs")
@@ -133,19 +142,18 @@ def _chosen(groups: dict[str, list[Response]], benchmark: str | None, file: Path
 
 def _first(rows: list[Response], limit: int | None) -> list[Response]:
     """The first problems, with all their samples."""
-    seen: Counter[int] = Counter()
-    kept = []
-    for row in rows:
-        seen[row.sample] += 1
-        if limit is None or seen[row.sample] <= limit:
-            kept.append(row)
-    return kept
+    keys = list(problem_keys(rows))
+    kept = set(list(dict.fromkeys(keys))[:limit])
+    return [row for row, key in zip(rows, keys, strict=True) if key in kept]
 
 
 def _graders(names: Iterable[str], config: EvalConfig, out: Path) -> dict[str, Grader]:
     graders = {name: Grader(name, config, out) for name in names}
     if config.judge.model and not any(grader.is_judged for grader in graders.values()):
         console.warn("the judge is not used: no official rule here calls for one, and your own rows need reward.judge")
+    for name, grader in graders.items():
+        if grader.kind == "strict" and (known := benchmark_within(name)):
+            console.warn(f"{name} gets the strict verifier; for the official rule, give --benchmark {known}")
     return graders
 
 
@@ -191,10 +199,12 @@ def _say(name: str, entry: Json) -> None:
     notes = [f"{entry['scorer']['name']} scorer"] if "scorer" in entry else []
     if entry.get("cut_off"):
         notes.append(f"{entry['cut_off']:.1%} of the replies were cut off")
+    if entry.get("no_answer"):
+        notes.append(f"{entry['no_answer']:.1%} gave no answer")
     if entry.get("judge_unreadable"):
         notes.append(f"{entry['judge_unreadable']} of the judge's replies were unreadable")
     if entry.get("units") == 0:
-        notes.append("these rows hold no whole problem, so this is the accuracy by row and not the official score")
+        notes.append("'ID' and 'key' make no whole problem of these rows, so this is by row and not the official score")
     console.say("; ".join([f"{name}: {console.describe(entry)}", *notes]))
     parts = {f"pass@{k}": figures for k, figures in entry.get("pass_at", {}).items() if k != "1"}
     parts |= {"majority vote": entry["majority_vote"]} if "majority_vote" in entry else {}

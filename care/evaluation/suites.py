@@ -74,6 +74,11 @@ def known_name(name: str) -> str:
     return name
 
 
+def benchmark_within(name: str) -> str | None:
+    """The benchmark that a name such as `MathVista_MINI` speaks of."""
+    return max((known for known in BENCHMARKS if _plain(known) in _plain(name)), key=len, default=None)
+
+
 def _plain(name: str) -> str:
     return re.sub("[-_ ]", "", name.lower())
 

@@ -9,7 +9,7 @@ from ..reward import Score
 from ..statistics import mean_of, pass_at, score
 from ..verifiers import close_reply, verify
 from ..verifiers.official import Scorer
-from .responses import Response
+from .responses import Response, problem_keys
 from .scoring import scorer_of
 
 PAPER = ("mathvista", "mathverse", "mathvision", "mmmu", "mmmu_pro_standard", "mmmu_pro_vision")
@@ -28,12 +28,12 @@ class Graded(NamedTuple):
 
 
 def by_problem(responses: Sequence[Response], scores: Sequence[Score]) -> list[Graded]:
-    """Every sample has the same problems in the same order."""
-    samples = defaultdict(list)
-    for response, verdict in zip(responses, scores, strict=True):
-        samples[response.sample].append(verdict)
-    firsts = [response for response in responses if not response.sample]
-    return [Graded(first, list(row)) for first, *row in zip(firsts, *samples.values(), strict=True)]
+    """Every sample has the same problems, in any order."""
+    rows: dict[object, Graded] = {}
+    replies = zip(problem_keys(responses), responses, scores, strict=True)
+    for key, response, verdict in sorted(replies, key=lambda reply: reply[1].sample):
+        rows.setdefault(key, Graded(response, [])).scores.append(verdict)
+    return list(rows.values())
 
 
 def units(rows: Sequence[Graded], scorer: Scorer) -> list[float]:
@@ -50,11 +50,16 @@ def summarise(rows: Sequence[Graded], scorer: Scorer, columns: Sequence[str]) ->
     return entry
 
 
+def half_of(response: Response) -> str | None:
+    """Which half of MMMU-Pro a row is from, if it says."""
+    setting = response.item.fields.get("setting")
+    return None if not setting else "mmmu_pro_vision" if setting == "vision" else "mmmu_pro_standard"
+
+
 def paper_parts(results: Mapping[str, Sequence[Graded]]) -> dict[str, tuple[Sequence[Graded], Scorer]]:
     """The rows and the scorer of each of the paper's six benchmarks; nothing unless all are there, from one model."""
-    settings = _grouped(results.get("mmmu_pro", ()), "setting")
-    halves = {"mmmu_pro_vision" if name == "vision" else "mmmu_pro_standard": rows for name, rows in settings.items()}
-    parts = {name: results.get(name) or halves.get(name, ()) for name in PAPER}
+    both = results.get("mmmu_pro", ())
+    parts = {name: results.get(name) or [row for row in both if half_of(row.response) == name] for name in PAPER}
     if not all(parts.values()) or len({row.response.model for rows in parts.values() for row in rows}) > 1:
         return {}
     if any("4" in setting for setting in _grouped(parts["mmmu_pro_standard"], "setting")):  # the paper has ten options
@@ -98,7 +103,8 @@ def _figures(rows: Sequence[Graded], scorer: Scorer, columns: Sequence[str]) -> 
         sizes = sorted({2**power for power in range(samples.bit_length())} | {samples})
         entry["pass_at"] = {str(k): score([pass_at(k, right, samples) for right in rights]) for k in sizes}
         voted = [majority(row) for row in rows]
-        entry["majority_vote"] = _on_units(scorer.units(items, voted), voted)
+        if all(score.extracted for row in rows for score in row.scores if score.correct):  # a user's reward may not say
+            entry["majority_vote"] = _on_units(scorer.units(items, voted), voted)
     entry["categories"] = {}
     for column in columns:
         if groups := _grouped(rows, column):
@@ -125,7 +131,7 @@ def _grouped(rows: Sequence[Graded], column: str) -> dict[str, list[Graded]]:
     """A row with a list of values, such as its skills, counts under each; a row with none, under none."""
     groups = defaultdict(list)
     for row in rows:
-        value = row.response.model if column == "model" else row.response.problem.extra.get(column)
+        value = row.response.item.fields.get(column)
         for name in dict.fromkeys(map(str, value if isinstance(value, list | tuple) else [value])):
             if value is not None:
                 groups[name].append(row)
