@@ -67,6 +67,11 @@ def test_an_option_repeated_in_our_tags_is_its_letter(name, answer):
     assert verdicts == [False, True, False]
 
 
+@pytest.mark.parametrize("name", ["mathvision", "mmmu", "mmmu_pro"])
+def test_a_repeated_option_may_name_other_letters(name):
+    assert correct(name, "<answer>C. either A or B</answer>", "C", ("x", "y", "either A or B"))
+
+
 @pytest.mark.parametrize(("name", "gold"), [("chartqa", "U.S."), ("mmmu", "C"), ("logicvista", "3")])
 def test_text_in_a_box_is_unwrapped_and_no_more(name, gold):
     assert correct(name, f"\\boxed{{\\text{{{gold}}}}}", gold, question_type="open")

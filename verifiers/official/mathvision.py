@@ -2,9 +2,9 @@
 
 import re
 
-from ..choices import leading_letter
 from ..latex import find_groups
 from ..reply import ANSWER_CLOSE
+from ..text import clean
 from ..verdict import Verdict
 from .base import NO_ANSWER, Item, Scorer, decided
 from .reading import LETTERS, MAX_VALUE, as_float, formula_value, gold_options, readings, sole_option
@@ -29,8 +29,9 @@ class MathVision(Scorer):
         places = readings(item.response)
         choices = item.choices or ()
         # In our tags a model may repeat an option's line, "B. 12". A box is the benchmark's own form.
-        if ANSWER_CLOSE in item.response and choices and sole_option(places[0], choices) is not None:
-            places = [leading_letter(places[0]) or places[0]]
+        named = sole_option(places[0], choices) if choices and ANSWER_CLOSE in item.response else None
+        if named is not None and clean(places[0]).lstrip("(").startswith(LETTERS[named]):
+            places = [LETTERS[named]]
         letter = _LETTER_AT_AN_END.search(places[-1]) if choices or len(places) == 1 else None
         answer = _normalise(next(filter(None, letter.groups())) if letter else _extract(places[0]))
         if not answer:
