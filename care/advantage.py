@@ -91,7 +91,7 @@ def subgroup_advantages(
 
 
 def signature(anchor_reward: float, negative_rewards: Sequence[float]) -> float:
-    """ζ, for which the anchor's z-score is ζ·√K′ and the negatives' mean z-score is −ζ/√K′. It is 1 if they are equal."""
+    """ζ, for which the anchor's z-score is ζ·√K′ and the negatives' mean z-score is −ζ/√K′: 1 if they are equal."""
     gap = anchor_reward - float(np.mean(negative_rewards))
     return gap and gap / math.sqrt(gap**2 + (len(negative_rewards) + 1) * np.var(negative_rewards))
 

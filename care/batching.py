@@ -43,7 +43,7 @@ def micro_batches(samples: Sequence[Sample], budget: int, count_patches: bool, w
 
 def moves(costs: Sequence[Sequence[int]]) -> dict[tuple[int, int], int]:
     """Given each rank's items, (rank, item) -> its new rank. The fullest gives to the emptiest while that helps."""
-    loads, moved = [sum(own) for own in costs], {}
+    loads, moved = [sum(own) for own in costs], dict[tuple[int, int], int]()
     while True:
         giver, taker = int(np.argmax(loads)), int(np.argmin(loads))
         gap = loads[giver] - loads[taker]

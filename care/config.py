@@ -13,10 +13,14 @@ from .section import Section
 if TYPE_CHECKING:
     import torch
 
-# A YAML list of sources is their mixture.
-Sources = Annotated[
-    str, BeforeValidator(lambda value: " + ".join(map(str, value)) if isinstance(value, list) else value)
-]
+
+def _mixture(value: Any) -> Any:
+    if isinstance(value, list) and not all(isinstance(part, str) for part in value):
+        raise ValueError("Each source should be one line of text, such as rows.jsonl,weight=3")
+    return " + ".join(value) if isinstance(value, list) else value
+
+
+Sources = Annotated[str, BeforeValidator(_mixture)]
 
 
 class RunConfig(Section):

@@ -52,8 +52,10 @@ def _read(name: str, extended_by: tuple[Path, ...] = ()) -> Tree:
     base = _read(str(tree.pop("extends")), (*extended_by, file)) if "extends" in tree else {}
     for section, keys in tree.items():
         if keys is not None and not isinstance(keys, dict):
-            nearest = nearest_key(str(section), Config)
-            raise InputError(f"{name}: {section} is not a section of keys; the nearest valid key is {nearest}")
+            outer, inner = nearest_key(str(section), Config).split(".")
+            raise InputError(
+                f"{name}: {section} is not a section of keys; write {outer}.{inner} as {outer}: {{{inner}: …}}"
+            )
     merged = base | {section: base.get(section, {}) | (keys or {}) for section, keys in tree.items()}
     if "method" in base:
         merged["method"] = _method_section(base["method"], tree.get("method") or {})

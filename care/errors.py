@@ -52,6 +52,9 @@ def writing(place: Path | str) -> Iterator[None]:
 def one_message() -> Iterator[None]:
     try:
         yield
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python reports it again as it ends
+        sys.exit(128 + signal.SIGPIPE)
     except (InputError, DataError, KeyboardInterrupt) as error:
         is_quiet = is_shared(error) and os.environ.get("LOCAL_RANK", "0") != "0"
         if os.environ.get("RANK", "0") != "0" and not isinstance(error, RankLost):

@@ -48,6 +48,8 @@ class PromptConfig(Section):
                 raise InputError(": ".join(map(str, [file, *first["loc"], first["msg"]]))) from None
         settings = self.model_validate(saved | self.model_dump(exclude_unset=True))
         settings.max_pixels = settings.max_pixels or (2048 * 2048 if on_gpu else 512 * 512)
+        if settings.template in (None, *_TEMPLATES.values()):  # a default goes with the style, and is saved in words
+            settings.template = _TEMPLATES[settings.style]
         return settings
 
     def user_turn(self, problem: Problem) -> list[str]:

@@ -34,14 +34,18 @@ def build(schema: type[Schema], tree: Tree, overrides: Sequence[str], origin: st
 
 
 def read_overrides(overrides: Sequence[str], schema: type[BaseModel]) -> dict[str, Any]:
-    """A value stays text, for the key's own type to read: a template is not YAML. Null and a plugin's list are."""
+    """A value stays text, for the key's own type to read: a template is not YAML. Null and a list are."""
     changes = {}
     for text in overrides:
         key, equals, value = text.partition("=")
         if not equals or "." not in key:
             example = f"{nearest_key(key, schema)}={value or 'VALUE'}"
             raise InputError(f"command line: {text!r} is not of the form section.key=value, such as {example}")
-        is_list = key.startswith(("method.", "reward.")) and value.startswith("[") and value.endswith("]")
+        is_list = (
+            key.startswith(("method.", "reward.", "data.", "cold_start."))
+            and value.startswith("[")
+            and value.endswith("]")
+        )
         changes[key] = parse_yaml(value, f"command line: {key}") if is_list else None if value == "null" else value
     return changes
 

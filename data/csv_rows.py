@@ -37,7 +37,7 @@ def csv_rows(path: Path) -> Iterator[Row | RowError]:
         origin = f"{name}, line {line}"
         if line == headers[separator].line:
             header, names = cells, _names(cells, origin)
-        elif names and cells != header:  # joined files repeat it
+        elif names and cells not in (header, ["```"]):  # joined files repeat it, and a pasted one ends in a fence
             if len(cells) > len(names):
                 yield RowError(
                     f"{origin}: {len(cells)} cells under a header of {len(names)}; "

@@ -1,5 +1,6 @@
 """Which column is the question, the answer and the picture: ours and the field's, told apart by their names."""
 
+import re
 import string
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ ROLES = {
     "response": ("response",),
     "mistake": ("mistake",),
 }
+_NUMBERED_PICTURE = re.compile(r"(?:image|img)(?:_path|_file)?[_ ]?([0-9]{1,2})")
 SEVERAL = "|"  # between the columns of a role that takes one item from each
 
 
@@ -89,6 +91,9 @@ def assign(columns: tuple[str, ...], schema: Schema, given: Mapping[str, str]) -
         for role, candidates in ROLES.items()
     }
     usual["choices"] = usual["choices"] or SEVERAL.join(_option_columns(names))
+    numbered = sorted((int(match[1]), names[name]) for name in names if (match := _NUMBERED_PICTURE.fullmatch(name)))
+    if numbered and usual["images"].lower() != "images":
+        usual["images"] = SEVERAL.join(filter(None, [usual["images"], *(column for _, column in numbered)]))
     return {role: column for role, column in (usual | chosen).items() if column}
 
 

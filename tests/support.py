@@ -12,6 +12,7 @@ from PIL import Image
 from transformers.models.idefics3.image_processing_pil_idefics3 import Idefics3ImageProcessorPil
 from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import Qwen2VLImageProcessorPil
 
+from benchmarks.gpu_check.stock import Stock
 from care.data import Problem
 from care.distributed import World
 from care.model.attention import TreeAttention
@@ -150,11 +151,7 @@ class Loaded:
 
     @cached_property
     def stock(self):
-        return self.stock_class.from_pretrained(self.source.folder, dtype=torch.float32).eval()
-
-    @property
-    def stock_class(self):
-        return getattr(transformers, "AutoModelFor" + ("ImageTextToText" if self.source.reads_pictures else "CausalLM"))
+        return self.oracle.model(torch.float32)
 
     def sampler(self, model=None, max_rows=64, prefill_tokens=2048, stop_ids=None):
         stop_ids = self.chat.text.stop_ids if stop_ids is None else frozenset(stop_ids)
@@ -173,54 +170,13 @@ class Loaded:
     def logits(self, prompt, model=None):
         return (model or self.model).head(self.states(prompt, model=model))
 
+    @cached_property
+    def oracle(self):
+        return Stock(self.chat)
+
     def stock_inputs(self, problem, continuation=()):
         """Made by transformers alone, from the same words and images."""
-        images = [image() for image in problem.images]
-        content = [{"type": "image"}] * len(images) + [
-            {"type": "text", "text": self.chat.settings.user_turn(problem)[-1]}
-        ]
-        messages = [{"role": "user", "content": content}]
-        if system := self.chat.settings.system:
-            messages.insert(0, {"role": "system", "content": [{"type": "text", "text": system}]})
-        if not self.source.reads_pictures:
-            messages = [message | {"content": message["content"][0]["text"]} for message in messages]
-        is_qwen = self.source.config.model_type != "idefics3"
-        inputs = dict((self._qwen_inputs if is_qwen else self._idefics3_inputs)(messages, images))
-        ids = torch.cat([inputs["input_ids"], torch.tensor([continuation], dtype=torch.long)], dim=1)
-        inputs |= {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
-        if (
-            is_qwen and self.source.reads_pictures
-        ):  # without it, transformers silently gives pictures the positions of text
-            inputs["mm_token_type_ids"] = (ids == self.source.config.image_token_id).int()
-        return inputs
-
-    def _idefics3_inputs(self, messages, images):
-        processor = transformers.AutoProcessor.from_pretrained(self.source.folder)
-        side = int(self.chat.settings.max_pixels**0.5)
-        splitting = side > self.source.config.vision_config.image_size
-        return processor(
-            text=processor.apply_chat_template(messages, add_generation_prompt=True),
-            images=[images] if images else None,
-            return_tensors="pt",
-            size={"longest_edge": side},
-            do_image_splitting=splitting,
-        )
-
-    def _qwen_inputs(self, messages, images):
-        """Qwen's combined processor needs torchvision, so its one step, repeating the placeholder, is done here."""
-        tokenizer = transformers.AutoTokenizer.from_pretrained(self.source.folder)
-        text, *rest = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False).split(
-            "<|image_pad|>"
-        )
-        size = {"shortest_edge": 56 * 56, "longest_edge": self.chat.settings.max_pixels}
-        pixels = {}
-        if images:
-            pixels = Qwen2VLImageProcessorPil.from_pretrained(self.source.folder, size=size)(
-                images, return_tensors="pt"
-            )
-        for grid, after in zip(pixels.get("image_grid_thw", []), rest, strict=True):
-            text += "<|image_pad|>" * (int(grid.prod()) // 4) + after
-        return {"input_ids": tokenizer(text, return_tensors="pt", add_special_tokens=False)["input_ids"], **pixels}
+        return self.oracle.continued(self.oracle.prompt(problem), list(continuation))
 
     def stock_logprobs(self, rollout, stock=None):
         """[chosen tokens], from one plain forward of the whole sequence."""

@@ -76,6 +76,8 @@ def test_set_keys_win_over_saved_ones_and_those_over_defaults(tmp_path):
     )
     settings = PromptConfig(style="tags").resolved(tmp_path, on_gpu=True)
     assert (settings.system, settings.style, settings.max_pixels) == ("Saved.", "tags", 9999)
+    (tmp_path / SETTINGS_FILE).write_text(settings.model_dump_json())
+    assert "<answer>" in settings.template and "boxed" in PromptConfig(style="boxed").resolved(tmp_path, True).template
 
 
 def test_a_long_prompt_is_skipped_in_training_and_an_error_in_evaluation(qwen):

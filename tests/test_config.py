@@ -114,3 +114,16 @@ def test_schedules():
 def test_memory_keys_that_were_set_win_over_a_gpus_defaults():
     memory = MemoryConfig(sampler_rows=64).on(torch.device("cuda"))
     assert (memory.sampler_rows, memory.recompute, memory.dtype) == (64, True, torch.bfloat16)
+
+
+def test_a_list_of_sources_is_a_mixture_in_a_file_and_on_the_command_line(tmp_path):
+    config = from_text(tmp_path, "model: {path: m}\ndata: {train: [a, b]}", "data.val=[c, d]")
+    assert (config.data.train, config.data.val) == ("a + b", "c + d")
+    with pytest.raises(InputError, match=r"data\.train: Each source should be one line"):
+        from_text(tmp_path, "model: {path: m}\ndata: {train: [{path: a}]}")
+
+
+def test_a_plugin_imports_its_neighbour(tmp_path):
+    (tmp_path / "beside_my_reward.py").write_text("LIMIT = 7")
+    (tmp_path / "r.py").write_text("from beside_my_reward import LIMIT\ndef f(response, row, *, limit=LIMIT): ...")
+    assert from_text(tmp_path, MINIMAL, f"reward.function={tmp_path}/r.py:f").reward.limit == 7

@@ -25,7 +25,7 @@ def trained_a_little(loaded, train_tower):
 
 def with_peft(loaded, trained, folder, **options):
     export_adapter(loaded.source, trained, folder, LORA)
-    return peft.PeftModel.from_pretrained(loaded.stock_class.from_pretrained(loaded.source.folder), folder, **options)
+    return peft.PeftModel.from_pretrained(loaded.oracle.model(torch.float32), folder, **options)
 
 
 def test_it_starts_as_the_base_model_and_shares_every_frozen_weight(small):

@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from support import SMOLLM, SMOLVLM, Loaded, problem, write_qwen, write_text_model
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
+from transformers.models.idefics3.image_processing_pil_idefics3 import Idefics3ImageProcessorPil
 
 from care.data import generate
 from care.errors import InputError
@@ -134,8 +135,8 @@ def test_export_loads_in_transformers_with_the_trained_logits(request, tmp_path,
 def test_real_export_keeps_full_precision_and_the_pixel_budget(smolvlm, tmp_path):
     export(smolvlm.chat, dict(smolvlm.model.named_parameters()), tmp_path / "out")
     assert transformers.AutoModelForImageTextToText.from_pretrained(tmp_path / "out").dtype == torch.float32
-    inputs = transformers.AutoProcessor.from_pretrained(tmp_path / "out")(
-        text="<image>", images=[[problem(1).images[0]()]], return_tensors="pt"
+    inputs = Idefics3ImageProcessorPil.from_pretrained(tmp_path / "out")(
+        [[problem(1).images[0]()]], return_tensors="pt"
     )
     assert_close(inputs["pixel_values"][0], smolvlm.chat.prompt(problem(1)).pictures[0].pixels)
 

@@ -251,3 +251,8 @@ def test_a_hub_set_with_no_card_is_for_training_and_brings_its_zip(hub, tmp_path
         assert load_problems(source, "train")[0].images[0]() == png()
     with pytest.raises(DataError, match="there is no split 'val'"):  # it would be validated on its training rows
         load_problems("org/set", "val")
+
+
+def test_the_fence_around_a_pasted_table_is_no_row(tmp_path):
+    (tmp_path / "rows.csv").write_text("```csv\nquestion,answer\nWhy?,1\nHow?,2\n```\n")
+    assert [row.fields["answer"] for row in read_rows(str(tmp_path / "rows.csv"))] == ["1", "2"]

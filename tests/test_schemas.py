@@ -5,6 +5,7 @@ import zipfile
 
 import pytest
 from data_support import embedded, png, write
+from PIL import Image
 
 from care.data import DataError, image_bytes, load_image, load_problems
 from care.data.conversation import stated_answer, unboxed
@@ -164,3 +165,12 @@ def test_real_geometry3k_native_and_as_the_hub_and_virl_hold_it(real_data, tmp_p
             archive.writestr(row["image"][0], pictures[0])
     virl = checked_problems(str(tmp_path / "virl"), "train")
     assert contents(virl) == free and {load_image(problem.images[0]).mode for problem in virl} == {"RGB"}
+
+
+@pytest.mark.parametrize("columns", ["image,image2", "image_1,image_2", "IMG1,IMG2"])
+def test_numbered_picture_columns_are_all_read(tmp_path, columns):
+    for name in "ab":
+        Image.new("RGB", (4, 4)).save(tmp_path / f"{name}.png")
+    (tmp_path / "rows.csv").write_text(f"question,answer,{columns}\nWhich?,1,b.png,a.png\nWhat?,2,a.png,\n")
+    rows = load_problems(str(tmp_path / "rows.csv"), "train")
+    assert [[image.stem for image in row.images] for row in rows] == [["b", "a"], ["a"]]

@@ -30,7 +30,7 @@ class Stock:
         return dict((self._idefics3 if is_idefics3 else self._qwen)(messages, images))
 
     def continued(self, prompt: dict[str, Tensor], reply: list[int]) -> dict[str, Tensor]:
-        ids = torch.cat([prompt["input_ids"], torch.tensor([reply])], dim=1)
+        ids = torch.cat([prompt["input_ids"], torch.tensor([reply], dtype=torch.long)], dim=1)
         inputs = prompt | {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
         if "image_grid_thw" in prompt:  # without it, Qwen silently gives pictures the positions of text
             inputs["mm_token_type_ids"] = (ids == self.source.config.image_token_id).int()

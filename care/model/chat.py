@@ -33,7 +33,9 @@ class Chat:
         except (OSError, ValueError) as error:
             raise InputError(f"{source.path}: cannot read the tokenizer or the image processor: {error}") from None
         self._template = _chat_template(folder) or self._tokenizer.chat_template
-        self._placeholder = source.reads_pictures and self._tokenizer.convert_ids_to_tokens(config.image_token_id)
+        self._placeholder = (
+            self._tokenizer.convert_ids_to_tokens(config.image_token_id) if source.reads_pictures else ""
+        )
         if not self._template or self._placeholder is None:
             raise InputError(f"{source.path}: the tokenizer or its chat template is missing")
         self._pictures = Pictures(self._preprocessor, (settings.min_pixels, settings.max_pixels))
@@ -45,7 +47,7 @@ class Chat:
         self.text = Text(
             self._tokenizer, frozenset([self.stop_id, *np.ravel([] if listed is None else listed).tolist()])
         )
-        placeholders = {getattr(config, f"{kind}_token_id", None) for kind in ("image", "video")} - {None}
+        placeholders = {getattr(config, key) for key in ("image_token_id", "video_token_id") if hasattr(config, key)}
         spare = set(range(source.shape.vocab)) - set(self._tokenizer.get_vocab().values())
         self.banned_ids = sorted(placeholders | spare)
 
@@ -81,7 +83,7 @@ class Chat:
         markup += "".join(expansion + after for expansion, after in zip(expansions, after_pictures, strict=True))
         ids = np.array(self.text.encode_markup(markup, texts))
 
-        ends = np.cumsum([expansion.count(self._placeholder) for expansion in expansions], dtype=int)
+        ends = np.cumsum([expansion.count(self._placeholder) for expansion in expansions])
         slots = np.split(np.flatnonzero(ids == self.source.config.image_token_id), ends)[:-1]
         grids = [(int(slot[0]), picture.grid) for slot, picture in zip(slots, pictures, strict=True)]
         return Prompt(

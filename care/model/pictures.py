@@ -23,7 +23,9 @@ class Pictures:
         """Start on these problems' pictures, and let go of all others."""
         before, self._ahead = self._ahead, {}
         for source in dict.fromkeys(source for problem in problems for source in problem.images):
-            self._ahead[source] = before.pop(source, None) or self._threads.submit(self._read, source, "")
+            self._ahead[source] = (
+                before.pop(source) if source in before else self._threads.submit(self._read, source, "")
+            )
         for unwanted in before.values():
             unwanted.cancel()
 

@@ -41,7 +41,7 @@ def empty_model(
 ) -> Model:
     """Its parameters have shapes and no storage. Its buffers, which no file holds, are real."""
 
-    def without_storage(module: nn.Module, name: str, weight: nn.Parameter) -> nn.Parameter:
+    def without_storage(module: nn.Module, name: str, weight: nn.Parameter) -> Any:
         return weight if weight.is_meta else nn.Parameter(weight.to("meta"), weight.requires_grad)
 
     with no_init_weights(), register_module_parameter_registration_hook(without_storage):
