@@ -59,6 +59,7 @@ class Loop:
         done = self.done
         if self.saver.resumed:
             console.say(f"resuming {self.folder.path} after {_LABELS[done.phase]} {done.step}")
+        self.saver.prepare(self.learner)
         with self._writing():
             lines = self.folder.read_log(done.phase) if self.world.is_main else []
             logged = self.world.gather(next((line for line in lines if line["step"] == done.step), {}))[0]
@@ -66,7 +67,6 @@ class Loop:
             is_concluded = bool(logged) and not self._lacks_validation()
             if self.world.is_main:
                 self.folder.start(done.phase, done.step, keep_line=is_concluded)
-        self.saver.prepare(self.learner)
         if not is_concluded:
             self._conclude()
 
@@ -75,8 +75,11 @@ class Loop:
         label, skips, started = _LABELS[phase], Skips(stream), time.perf_counter()
         with console.progress(label, steps, "step", first) as bar:
             for step in range(first + 1, steps + 1):
+                if self._is_out_of_tokens():
+                    break
                 with self._saving_on_failure():
                     batch, line = self.trainer.step(method, stream, step, rate(step), skips)
+                line["total_decoded_tokens"] = self._total_decoded_tokens + line["decoded_tokens"]
                 self.done = Progress(phase, step, stream.position, line)
                 if phase == STEP:
                     self.replies = [(rollout.problem, rollout.text, rollout.correct) for rollout in batch.rollouts]
@@ -103,9 +106,18 @@ class Loop:
             if self.world.is_main and (self.done.step or "val_accuracy" in self.done.line):
                 self.folder.log(self.done.phase, self.done.line)
 
+    @property
+    def _total_decoded_tokens(self) -> int:
+        return self.done.line.get("total_decoded_tokens", 0)
+
+    def _is_out_of_tokens(self) -> bool:
+        budget = self.config.run.max_decoded_tokens
+        return budget is not None and self._total_decoded_tokens >= budget
+
     def _lacks_validation(self) -> bool:
         done, run = self.done, self.config.run
         is_due = done.step in (0, run.steps) or (run.val_every > 0 and done.step % run.val_every == 0)
+        is_due = is_due or self._is_out_of_tokens()
         return is_due and done.phase == STEP and bool(self.plan.val) and "val_accuracy" not in done.line
 
     def _validate(self) -> None:

@@ -55,7 +55,7 @@ class Saver:
             learner.refresh_replica()
 
     def prepare(self, learner: Learner) -> None:
-        """Find out now, and not an hour into the run, that no checkpoint fits."""
+        """Clear what a kill left behind. If no checkpoint fits, find out now and not an hour into the run."""
         self._prune()
         with self.world.failing_together(InputError):
             if self.world.is_main and self.latest != self.folder.checkpoint(STEP, self.run.steps):

@@ -1,6 +1,7 @@
 """Whatever ends a run, it says why, its checkpoints are whole, and the same command finishes it as if nothing had."""
 
 import errno
+import gc
 import io
 import json
 import os
@@ -9,6 +10,7 @@ import shutil
 import signal
 import socket
 import time
+from collections import Counter
 from functools import partial
 from pathlib import Path
 from signal import SIGHUP, SIGINT, SIGKILL, SIGSTOP, SIGTERM, SIGUSR1
@@ -26,6 +28,8 @@ from care import evaluate, export, pulse, shards, train
 from care.checkpoint import Checkpoint, checkpoint_at
 from care.distributed import World
 from care.model import export as model_export
+from care.policy import Policy
+from care.run_folder import RunFolder
 
 STEP, UPDATE = "care.trainer.Trainer.step", "care.optimizer.AdamW.step"
 BACKWARD, TOKEN = "care.learner.Learner._backward", "care.sampler._Generation._draw"
@@ -200,8 +204,6 @@ def generate_for_ever(config):
     """Rank 1's reward fails in step 4, in which rank 0 never ends its generation."""
     break_the_reward(config, 1, STEP, 2)
     if os.environ["RANK"] == "0":
-        from care.policy import Policy
-
         sample = Policy.sample
 
         def endless(self, *args):
@@ -231,6 +233,18 @@ def test_one_ranks_failure_in_validation_keeps_the_step(halfway):
     assert job.wait() == [1, 1] and job.stderr.count("\n") == 1 and "Step 4 is saved" in job.stderr, job.stderr
     lines = halfway.finish().lines()
     assert [line["step"] for line in lines] == [0, 1, 2, 3, 4] and "val_accuracy" in lines[-1] and lines[-1]["loss"]
+
+
+def break_the_method():
+    if os.environ["RANK"] == "1":
+        sample = Policy.sample
+        Policy.sample = lambda self, *args: {}["typo"] if self.step == 4 else sample(self, *args)
+
+
+def test_a_bug_on_one_rank_saves_and_shows_its_traceback_once(halfway):
+    job = halfway.start(ranks=2, prepare=break_the_method)
+    assert job.wait() == [1, 1] and job.stderr.count("KeyError: 'typo'") == 1 and "rank 1 failed" in job.stderr
+    assert halfway.saved()[-1] == "step-000003"
 
 
 def test_a_signal_to_one_rank_stops_all_and_replicas_are_saved_once(halfway):
@@ -328,7 +342,7 @@ def test_a_full_disk(halfway, unbroken, name, ranks, last):
 
 def test_a_run_whose_checkpoint_would_not_fit_does_not_start(run, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=10**9, free=10**5))
-    assert "no space left for a checkpoint" in run.refusal() and not run.lines("cold_start.jsonl")
+    assert "no space left for a checkpoint" in run.refusal() and not run.files()
 
 
 def flip(file):
@@ -389,6 +403,21 @@ def test_the_newest_the_best_and_the_reference_are_kept(run, monkeypatch):
     assert [line["step"] for line in run.lines() if "save_seconds" in line] == [0, 1, 2, 3, 4, 6, 7]
     assert not (run.folder / "checkpoints/step-000000/optimizer").exists()
     assert {path.suffix for path in run.folder.glob("checkpoints/*/**/*.*")} == {".json", ".safetensors"}
+
+
+def test_no_step_leaves_anything_in_memory(run, monkeypatch):
+    log, counts = RunFolder.log, []
+
+    def counting(self, phase, line):
+        log(self, phase, line)
+        if line["step"] in (4, 10):
+            gc.collect()
+            kinds = map(type, gc.get_objects())
+            counts.append(Counter(kind for kind in kinds if kind is torch.Tensor or "care." in str(kind.__module__)))
+
+    monkeypatch.setattr(RunFolder, "log", counting)
+    train.main([*run.arguments, "run.steps=10", "run.save_every=2"])
+    assert counts[0][torch.Tensor] and not counts[1] - counts[0]
 
 
 def test_a_finished_run_is_not_exported_again(halfway):
