@@ -16,9 +16,9 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     "train evaluate data_command",
     "curation loop",
-    "trainer saver export dry_run evaluation",
+    "trainer saver export dry_run evaluation trackers",
     "plan config_file validation skips",
-    "judge",
+    "judge report explorer",
     "methods run_folder inference judge_endpoint",
     "learner policy checkpoint lock stopping",
     "batching optimizer memory_plan shards",

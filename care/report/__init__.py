@@ -1,0 +1,13 @@
+"""`report.html` and `care-report`. Nothing here imports torch, and all of it works from a run's folder alone.
+
+runs        a run's folder, read; runs grouped into variants, and labelled
+curves      a run's fields as curves, smoothed or averaged over seeds
+plot        curves as a PNG, SVG or PDF
+sections    what one run's page shows; add yours here
+signature   the √K′ fit
+comparison  what the page of several runs shows
+table       methods by benchmarks, also as CSV and LaTeX
+page        sections become HTML, by way of templates/
+live        the page of a run in progress
+command     `care-report`
+"""

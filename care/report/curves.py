@@ -1,0 +1,88 @@
+"""Labelled curves with bands: from one run's log, or the mean over seeds."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .runs import Log
+
+Axis = Literal["step", "tokens", "seconds"]
+AXES: dict[Axis, str] = {"step": "steps", "tokens": "decoded tokens", "seconds": "training time"}
+MAX_POINTS = 200
+
+
+@dataclass(frozen=True)
+class Curve:
+    label: str
+    x: ArrayLike
+    y: ArrayLike
+    low: ArrayLike | None = None
+    high: ArrayLike | None = None
+    style: Literal["line", "dots", "dashed"] = "line"  # dots are joined too
+    colour: int | None = None  # a place in the palette; by default, the curve's own place among its fellows
+
+
+def positions(log: Log, axis: Axis) -> np.ndarray:
+    """Where each step ends. Time is that of the steps alone, which validating or saving more often does not change."""
+    spent = {"tokens": "decoded_tokens", "seconds": "seconds"}
+    return log["step"] if axis == "step" else np.nancumsum(log[spent[axis]])
+
+
+def curve(log: Log, field: str, axis: Axis = "step", label: str = "", smooth: bool = False) -> Curve:
+    """A field at the steps that have it. Validation has its own interval; `smooth` gives that of a moving mean."""
+    known = ~np.isnan(log[field])
+    x, y, label = positions(log, axis)[known], log[field][known], label or field
+    if f"{field}/low" in log:
+        kept = spread(len(x), MAX_POINTS)
+        low, high = (log[f"{field}/{end}"][known][kept] for end in ("low", "high"))
+        return Curve(label, x[kept], y[kept], low, high, "dots")
+    if smooth and len(x) > 2:
+        kept, reach = spread(len(x), MAX_POINTS), window(len(x)) // 2
+        mean, half = np.array([mean_and_margin(y[max(at - reach, 0) : at + reach + 1]) for at in kept]).T
+        return Curve(label, x[kept], mean, mean - half, mean + half)
+    if len(x) > MAX_POINTS:
+        x, y = (np.array([part.mean() for part in np.array_split(values, MAX_POINTS)]) for values in (x, y))
+    return Curve(label, x, y)
+
+
+def window(steps: int) -> int:
+    """How many steps a moving mean takes in."""
+    return max(2, steps // 40) * 2 + 1
+
+
+def over_seeds(curves: Sequence[Curve], label: str) -> Curve:
+    """The mean and its 95% interval, over the stretch that all seeds cover. One seed keeps its own band."""
+    curves = [each for each in curves if np.size(each.x)]
+    if len(curves) < 2:
+        return Curve(**vars(curves[0]) | {"label": label}) if curves else Curve(label, [], [])
+    xs = [np.asarray(each.x, dtype=float) for each in curves]
+    start, end = max(x[0] for x in xs), min(x[-1] for x in xs)
+    # Seeds spend tokens and time at their own pace, so their points do not line up.
+    grid = np.unique(np.clip(min(xs, key=lambda x: x[-1]), start, end)) if start <= end else np.array([])
+    mean, half = mean_and_margin(np.array([np.interp(grid, x, each.y) for x, each in zip(xs, curves, strict=True)]))  # type: ignore[call-overload]
+    return Curve(label, grid, mean, mean - half, mean + half)
+
+
+def mean_and_margin(values: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """Over the first axis: the mean, and half the width of Student's 95% interval, which is NaN for one value."""
+    values = np.asarray(values, dtype=float)
+    n, mean = len(values), values.mean(0)
+    return mean, _t(n - 1) * values.std(0, ddof=1) / math.sqrt(n) if n > 1 else mean * math.nan
+
+
+def spread(count: int, most: int) -> np.ndarray:
+    """At most so many indices, evenly from the first to the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
+
+
+@cache
+def _t(freedom: int) -> float:
+    """The 97.5% point. With t = √ν·tan θ, the density is proportional to cos^(ν−1) θ, which is easy to integrate."""
+    edges = np.linspace(0, min(math.pi / 2, 10 / math.sqrt(freedom)), 4001)
+    mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1))
+    return math.sqrt(freedom) * math.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))
