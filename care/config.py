@@ -3,8 +3,9 @@
 import math
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
+from .data.extras import require
 from .judge_config import JudgeConfig
 from .prompting import PromptConfig
 from .reward import RewardConfig
@@ -27,6 +28,7 @@ class RunConfig(Section):
     dir: str = Field(default="runs/default", min_length=1)
     seed: int = Field(default=0, ge=0)
     steps: int = Field(default=100, ge=0)
+    max_decoded_tokens: int | None = Field(default=None, ge=1)  # the run ends with the step that reaches it
     save_every: int = Field(default=50, ge=0)  # 0: not by steps
     save_minutes: float = Field(default=30, ge=0)  # since the last save; 0: not by the clock
     keep_checkpoints: int = Field(default=2, ge=1)  # the newest; beside them stay the best, and step 0
@@ -119,6 +121,19 @@ class MemoryConfig(Section):
         return torch.bfloat16 if self.precision == "bf16" else torch.float32
 
 
+class TrackersConfig(Section):
+    tensorboard: bool = False
+    wandb: bool = False
+    wandb_project: str = Field(default="care-rl", min_length=1)
+
+    @model_validator(mode="after")
+    def _are_installed(self) -> Self:
+        for name in ("tensorboard", "wandb"):
+            if getattr(self, name):
+                require(name, extra=name)
+        return self
+
+
 class Config(Section):
     run: RunConfig = RunConfig()
     model: ModelConfig
@@ -131,3 +146,4 @@ class Config(Section):
     judge: JudgeConfig = JudgeConfig()
     optim: OptimConfig = OptimConfig()
     memory: MemoryConfig = MemoryConfig()
+    trackers: TrackersConfig = TrackersConfig()

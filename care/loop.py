@@ -6,18 +6,21 @@ Whatever ends it early finds the weights at a completed step, and saves them if 
 import random
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
-from . import console, metrics
+from . import console, explorer, metrics
 from .checkpoint import Progress
 from .data import Problem, Stream
 from .distributed import World
 from .errors import InputError, Stopped, is_shared, writing
 from .methods import Method
 from .plan import Plan
+from .report.live import LiveReport
+from .rollout import Batch
 from .run_folder import COLD_START, STEP
 from .saver import Saver
 from .skips import Skips
+from .trackers import Trackers
 from .trainer import Trainer
 from .validation import validate
 
@@ -34,11 +37,16 @@ class Loop:
         # The last completed step.
         self.done = self.saver.resumed.progress if self.saver.resumed else _start(COLD_START if plan.traces else STEP)
         self.replies: list[tuple[Problem, str, bool]] = []  # of the latest validation, or with none, the latest step
+        self.report, self.trackers = LiveReport(self.folder.path), Trackers(self.config.trackers, self.folder)
 
     def run(self) -> None:
         config, plan, trainer = self.config, self.plan, self.trainer
-        with trainer.stop.listening():
+        with trainer.stop.listening(), ExitStack() as ending:
             self._begin()
+            if self.world.is_main:  # however the run ends
+                self.trackers.start()
+                ending.callback(self.trackers.close)
+                ending.callback(self.report.refresh)
             if self.done.phase == COLD_START:
                 stream = trainer.new_stream(plan.traces, config.cold_start.prompts_per_step)
                 self._steps(plan.cold_start, stream, config.cold_start.steps, config.cold_start.rate)
@@ -83,10 +91,7 @@ class Loop:
                 self.done = Progress(phase, step, stream.position, line)
                 if phase == STEP:
                     self.replies = [(rollout.problem, rollout.text, rollout.correct) for rollout in batch.rollouts]
-                    rollouts = metrics.rollout_lines(step, batch.rollouts, self.world)
-                    with self._writing():
-                        if self.world.is_main:
-                            self.folder.write_step("rollouts", step, rollouts)
+                    self._record(step, batch)
                 del batch  # its pixels, before the next one's
                 # This may well fail, since Ctrl-C also ends a `| tee`.
                 with self._saving_on_failure(), self.world.failing_together(InputError), writing("the output"):
@@ -97,6 +102,16 @@ class Loop:
                     skips.record_updates(f"{label} {step}", line.get("skipped_updates"))
                 self._conclude()
 
+    def _record(self, step: int, batch: Batch) -> None:
+        started, totals = time.perf_counter(), metrics.totals(batch, self.world)
+        rollouts = metrics.rollout_lines(step, batch.rollouts, self.world)
+        groups = explorer.group_lines(step, batch, self.config.prompt.repair_cue, self.world)
+        with self._writing():
+            if self.world.is_main:
+                self.folder.write_step("rollouts", step, rollouts)
+                self.folder.write_step("explorer", step, groups)
+        self.done.line.update(totals, log_seconds=time.perf_counter() - started)
+
     def _conclude(self) -> None:
         if self._lacks_validation():
             with self._saving_on_failure(), self.world.failing_together(Exception, Stopped):
@@ -105,6 +120,9 @@ class Loop:
         with self._writing():
             if self.world.is_main and (self.done.step or "val_accuracy" in self.done.line):
                 self.folder.log(self.done.phase, self.done.line)
+                self.trackers.log(self.done.phase, self.done.line)
+                if self.saver.has(self.done):
+                    self.report.refresh_if_rested()
 
     @property
     def _total_decoded_tokens(self) -> int:
@@ -121,13 +139,14 @@ class Loop:
         return is_due and done.phase == STEP and bool(self.plan.val) and "val_accuracy" not in done.line
 
     def _validate(self) -> None:
+        started = time.perf_counter()
         fields, predictions = validate(self.trainer.policy, self.plan.val)
         pairs = zip(self.plan.val, predictions, strict=True)
         self.replies = [(problem, each["response"], each["correct"]) for problem, each in pairs]
         with self._writing():
             if self.world.is_main:
                 self.folder.write_step("validation", self.done.step, predictions)
-        self.done.line.update(fields)
+        self.done.line.update(fields, val_seconds=time.perf_counter() - started)
         with writing("the output"):
             console.say_validation(self.done.step, fields)
 

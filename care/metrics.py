@@ -1,4 +1,4 @@
-"""What is logged. docs/run-folder.md explains every field."""
+"""What is logged. docs/metrics.md explains every field."""
 
 import math
 from collections import defaultdict
@@ -22,6 +22,7 @@ def batch_metrics(batch: Batch) -> dict[str, list[float]]:
         "reply_tokens": [rollout.length for rollout in attempts],
         "cut_off": [not rollout.stopped for rollout in attempts],
         "mixed_groups": [len(seen) > 1 for seen in outcomes.values()],
+        "wrong_groups": [not any(seen) for seen in outcomes.values()],
     }
     for rollout in attempts:
         for name, value in rollout.parts.items():
@@ -35,6 +36,28 @@ def means(metrics: dict[str, list[float]], world: World) -> dict[str, float]:
     for name, values in world.concat(list(metrics.items())):
         merged[name] += values
     return {name: math.fsum(values) / len(values) for name, values in merged.items() if values}
+
+
+def totals(batch: Batch, world: World) -> dict[str, float]:
+    """Sums over all ranks, and ratios of sums. A sample's signal is |advantage| × its tokens' weights."""
+    signals = [
+        (abs(sample.rollout.advantage) * float(abs(sample.weights).sum()), sample.rollout)
+        for sample in batch.samples
+        if len(sample.rollout.logprobs)  # a trace is neither a success nor a failure
+    ]
+    own: dict[str, Sequence[float]] = {
+        "all": [signal for signal, _ in signals],
+        "failures": [signal for signal, rollout in signals if not rollout.correct],
+        "repairs": [signal for signal, rollout in signals if rollout.correct and rollout.is_retry],
+        "lengths": [rollout.length for rollout in batch.rollouts if rollout.is_retry],
+    }
+    ranks = world.gather(own)
+    sums = {name: math.fsum(value for each in ranks for value in each[name]) for name in own}
+    line = {"signal_failures": sums["failures"] / sums["all"]} if sums["all"] else {}
+    if repairs := sum(len(each["lengths"]) for each in ranks):
+        line |= {"repairs": repairs, "repair_tokens": int(sums["lengths"])}
+        line["signal_repairs"] = sums["repairs"] / (sums["all"] or 1)
+    return line
 
 
 def rollout_lines(step: int, rollouts: Sequence[Rollout], world: World) -> list[dict[str, Any]]:

@@ -5,7 +5,7 @@ import json
 import platform
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import yaml
 
@@ -19,10 +19,11 @@ from .plugins import is_plugin, plugin_file
 FORMAT = 1
 COLD_START, STEP = "cold-start", "step"  # the two phases, as they name their checkpoints
 _LOGS = {COLD_START: "cold_start.jsonl", STEP: "metrics.jsonl"}
-_CONTENTS = "run.json config.yaml metrics.jsonl cold_start.jsonl rollouts validation checkpoints model adapter".split()  # noqa: SIM905
+_BY_STEP = ("rollouts", "validation", "explorer")
+_CONTENTS = ("run.json", "config.yaml", "report.html", *_LOGS.values(), *_BY_STEP, "checkpoints", "model", "adapter")
 
 # These may differ when a run resumes. A data file may move, since its rows are compared by hash.
-_FREE = (*(f"run.{key}" for key in RunConfig.model_fields if key != "seed"), "memory.", *FREE_KEYS)
+_FREE = (*(f"run.{key}" for key in RunConfig.model_fields if key != "seed"), "memory.", "trackers.", *FREE_KEYS)
 _HASHED = ("data.train", "data.val", "cold_start.data")
 
 
@@ -99,7 +100,7 @@ class RunFolder:
         self._cut_log(phase, step if keep_line else step - 1)
         if phase == COLD_START:
             self._cut_log(STEP, step := -1)
-        for kind in ("rollouts", "validation"):
+        for kind in _BY_STEP:
             for logged, file in by_step(self.path / kind).items():
                 if logged > step:
                     file.unlink()
@@ -108,10 +109,10 @@ class RunFolder:
     def is_exported(self) -> bool:
         parts = ["model", "adapter"] if self.settings["model"]["lora_rank"] else ["model"]
         is_there = all((self.path / part).is_dir() for part in parts)
-        return is_there and self._record().get("exported_step") == self.run.steps
+        return is_there and self._record().get("exported_step") == max(by_step(self.checkpoints, STEP))
 
     def mark_exported(self) -> None:
-        self._update_record(exported_step=self.run.steps)
+        self._update_record(exported_step=max(by_step(self.checkpoints, STEP)))
 
     def read_log(self, phase: str = STEP) -> list[dict[str, Any]]:
         """Without a last line that a kill has torn."""
@@ -127,7 +128,7 @@ class RunFolder:
     def log(self, phase: str, line: dict[str, Any]) -> None:
         append_text(self.path / _LOGS[phase], json_lines([line]))
 
-    def write_step(self, kind: Literal["rollouts", "validation"], step: int, lines: list[dict[str, Any]]) -> None:
+    def write_step(self, kind: str, step: int, lines: list[dict[str, Any]]) -> None:
         if lines:
             write_text(self.path / kind / f"step-{step:06}.jsonl", json_lines(lines))
 

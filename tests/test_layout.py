@@ -56,7 +56,7 @@ def test_the_wheel_is_whole_and_runs_outside_the_checkout(tmp_path):
     command = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, tmp_path / "checkout"]
     subprocess.run(command, check=True, capture_output=True)  # the wheel is built from the sdist
     names = {name for name in zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist() if ".dist-info" not in name}
-    files = [*SOURCES, *ROOT.glob("care/configs/**/*.yaml"), ROOT / "care/py.typed"]
+    files = [*SOURCES, *ROOT.glob("care/configs/**/*.yaml"), *ROOT.glob("care/*/templates/*"), ROOT / "care/py.typed"]
     assert names == {file.relative_to(ROOT).as_posix() for file in files}
 
     site = tmp_path / "site"

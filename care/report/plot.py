@@ -20,7 +20,7 @@ def plot(panels: Mapping[str, Sequence[Curve]], path: Path, y_label: str = "", p
     """
     import matplotlib
     from matplotlib.figure import Figure
-    from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+    from matplotlib.ticker import EngFormatter, MaxNLocator
 
     style = {
         "text.parse_math": False,  # a label with dollar signs is text
@@ -52,7 +52,7 @@ def plot(panels: Mapping[str, Sequence[Curve]], path: Path, y_label: str = "", p
         row[0].set_ylabel(y_label)
         if percent:
             row[0].yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-            row[0].yaxis.set_major_formatter(PercentFormatter(1))
+            row[0].yaxis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
         # Above the figure, which grows to take it in.
         columns = max(1, int(11 * figure.get_figwidth()) // (max(map(len, labels), default=0) + 7))
         figure.legend(
