@@ -17,7 +17,7 @@ from ..data import Problem
 from ..errors import InputError
 from .shape import Shape, read_shape
 
-TINY = "builtin:tiny"
+BUILTIN = ("builtin:tiny", "builtin:lab")
 _FAMILIES = {  # a config's model_type, and its file in this folder
     "idefics3": "idefics3",
     "qwen2_5_vl": "qwen2_5_vl",
@@ -43,7 +43,7 @@ class Source:
 
     @property
     def is_remote(self) -> bool:
-        return self.path != TINY and not Path(self.path).expanduser().is_dir()
+        return self.path not in BUILTIN and not Path(self.path).expanduser().is_dir()
 
     @property
     def reads_pictures(self) -> bool:
@@ -82,11 +82,11 @@ class Source:
 
 
 def locate(path: str) -> Source:
-    """`path` is a folder, a hub id, or `builtin:tiny`."""
-    if path == TINY:
+    """`path` is a folder, a hub id, or a built-in model."""
+    if path in BUILTIN:
         from .tiny import tiny_folder
 
-        folder = tiny_folder()
+        folder = tiny_folder(path.removeprefix("builtin:"))
     elif not (folder := Path(path).expanduser()).is_dir():
         folder = _download(path, SMALL_FILES)
     if not (folder / "config.json").is_file():

@@ -1,4 +1,8 @@
-"""`builtin:tiny`: a random Qwen2.5-VL of under a million weights, made offline. It reads any text and image."""
+"""`builtin:tiny` and `builtin:lab`: random Qwen2.5-VLs of under a million weights, made offline.
+
+They read any text and image, and each has whole tokens for the words of its own generated tasks. Run folders and
+checkpoints hold only the name, so what a name builds must never change.
+"""
 
 import atexit
 import json
@@ -14,9 +18,9 @@ from transformers import Qwen2_5_VLConfig, Qwen2_5_VLForConditionalGeneration, Q
 from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import Qwen2VLImageProcessorPil
 
 from ..data import generate
-from ..data.generated import TASKS
 from ..prompting import PromptConfig
 
+_TASKS = {"tiny": ("charts", "geometry"), "lab": ("tiles",)}
 _SPECIAL = ["<|im_start|>", "<|im_end|>", "<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"]
 _TEMPLATE = (
     "{% for message in messages %}<|im_start|>{{ message.role }}\n"
@@ -28,11 +32,11 @@ _TEMPLATE = (
 
 
 @cache
-def tiny_folder() -> Path:
+def tiny_folder(name: str = "tiny") -> Path:
     """The same model every time, in a folder that lasts as long as the process."""
     folder = Path(tempfile.mkdtemp(prefix="care-tiny-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    tokenizer = _tokenizer()
+    tokenizer = _tokenizer(_TASKS[name])
     _, stop, vision_start, vision_end, image, video = tokenizer.convert_tokens_to_ids(_SPECIAL)
     config = Qwen2_5_VLConfig(
         text_config={
@@ -48,13 +52,13 @@ def tiny_folder() -> Path:
             "initializer_range": 0.05,
         },
         vision_config={
-            "depth": 2,
+            "depth": 2 if name == "tiny" else 1,
             "hidden_size": 32,
             "intermediate_size": 64,
             "num_heads": 2,
             "out_hidden_size": 96,
             "window_size": 56,
-            "fullatt_block_indexes": [1],
+            "fullatt_block_indexes": [1] if name == "tiny" else [0],
         },
         architectures=["Qwen2_5_VLForConditionalGeneration"],
         image_token_id=image,
@@ -72,11 +76,11 @@ def tiny_folder() -> Path:
     return folder
 
 
-def _tokenizer() -> Qwen2Tokenizer:
+def _tokenizer(tasks: tuple[str, ...]) -> Qwen2Tokenizer:
     """Bytes, plus merges for the words of the generated tasks. As in real tokenizers, a tag is several tokens."""
     settings = PromptConfig()
     corpus = ["system\nuser\nassistant", settings.repair_cue]
-    for problem in (problem for task in TASKS for problem in generate(task, "train", pictures=24, seed=0)):
+    for problem in (problem for task in tasks for problem in generate(task, "train", pictures=24, seed=0)):
         corpus += [*settings.user_turn(problem), settings.reply(problem)]
     backend = Qwen2Tokenizer().backend_tokenizer
     alphabet = pre_tokenizers.ByteLevel.alphabet()
