@@ -20,7 +20,7 @@ from .rollout import Batch, Rollout
 GROUPS = 4  # of a step
 ROLLOUTS = 17  # of a group: 16 and a repair
 PICTURES = 4
-SIDE = 480  # pixels
+SIDE = 512  # pixels
 TOKENS = 5000  # of a rollout. Past this, and past as many characters of a question, the middle is left out
 KINDS = ("repaired", "repair_failed", "mixed", "all_wrong", "all_right")  # the more telling first
 
@@ -123,5 +123,5 @@ def _thumbnails(problem: Problem) -> Iterator[str]:
             image = load_image(source)
             scale = min(SIDE / max(image.size), 1)
             size = (max(round(image.width * scale), 1), max(round(image.height * scale), 1))
-            image.resize(size, reducing_gap=2).save(file := io.BytesIO(), "WEBP", quality=80, method=2)
+            image.resize(size, reducing_gap=2).save(file := io.BytesIO(), "WEBP", quality=80, method=0)
             yield base64.b64encode(file.getvalue()).decode()

@@ -29,12 +29,14 @@ def variant_curves(variants: Sequence[Variant], field: str, axis: Axis) -> list[
         replace(over_seeds([curve(run.log, field, axis, smooth=True) for run in each.runs], each.label), colour=colour)
         for colour, each in enumerate(variants)
     ]
-    return [each for each in curves if len(each.x)]  # type: ignore[arg-type]
+    return [each for each in curves if len(each.x)]
 
 
 def comparison_page(variants: Sequence[Variant], benchmarks: Section) -> Page:
     def chart(field: str, title: str, **options: Any) -> Chart:
-        return Chart.on_all_axes(title, lambda axis: variant_curves(variants, field, axis), is_named=True, **options)
+        return Chart.on_all_axes(
+            title, lambda axis: variant_curves(variants, field, axis), shares_legend=True, **options
+        )
 
     note = "Means over seeds, as far as all of them go, with 95% intervals. One seed alone has its own interval."
     validation = chart("val_accuracy", "Validation accuracy", unit="share", note=note, is_large=True)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal
 
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from .runs import Log
 
+Values = np.ndarray | Sequence[float]
 Axis = Literal["step", "tokens", "seconds"]
 AXES: dict[Axis, str] = {"step": "steps", "tokens": "decoded tokens", "seconds": "training time"}
 MAX_POINTS = 200
@@ -19,10 +20,10 @@ MAX_POINTS = 200
 @dataclass(frozen=True)
 class Curve:
     label: str
-    x: ArrayLike
-    y: ArrayLike
-    low: ArrayLike | None = None
-    high: ArrayLike | None = None
+    x: Values
+    y: Values
+    low: Values | None = None
+    high: Values | None = None
     style: Literal["line", "dots", "dashed"] = "line"  # dots are joined too
     colour: int | None = None  # a place in the palette; by default, the curve's own place among its fellows
 
@@ -41,30 +42,30 @@ def curve(log: Log, field: str, axis: Axis = "step", label: str = "", smooth: bo
         kept = spread(len(x), MAX_POINTS)
         low, high = (log[f"{field}/{end}"][known][kept] for end in ("low", "high"))
         return Curve(label, x[kept], y[kept], low, high, "dots")
-    if smooth and len(x) > 2:
-        kept, reach = spread(len(x), MAX_POINTS), window(len(x)) // 2
-        mean, half = np.array([mean_and_margin(y[max(at - reach, 0) : at + reach + 1]) for at in kept]).T
-        return Curve(label, x[kept], mean, mean - half, mean + half)
+    if smooth and (size := window(len(x))) > 1:
+        starts = spread(len(x) - size + 1, MAX_POINTS)
+        mean, half = mean_and_margin(y[np.arange(size)[:, None] + starts])
+        return Curve(label, x[starts + size // 2], mean, mean - half, mean + half)
     if len(x) > MAX_POINTS:
         x, y = (np.array([part.mean() for part in np.array_split(values, MAX_POINTS)]) for values in (x, y))
     return Curve(label, x, y)
 
 
 def window(steps: int) -> int:
-    """How many steps a moving mean takes in."""
-    return max(2, steps // 40) * 2 + 1
+    """How many steps a moving mean takes in: about a twentieth of them, and an odd number."""
+    return 1 if steps < 10 else min(max(2, steps // 40), 250) * 2 + 1
 
 
 def over_seeds(curves: Sequence[Curve], label: str) -> Curve:
     """The mean and its 95% interval, over the stretch that all seeds cover. One seed keeps its own band."""
-    curves = [each for each in curves if np.size(each.x)]
+    curves = [each for each in curves if len(each.x)]
     if len(curves) < 2:
-        return Curve(**vars(curves[0]) | {"label": label}) if curves else Curve(label, [], [])
+        return replace(curves[0], label=label) if curves else Curve(label, [], [])
     xs = [np.asarray(each.x, dtype=float) for each in curves]
     start, end = max(x[0] for x in xs), min(x[-1] for x in xs)
     # Seeds spend tokens and time at their own pace, so their points do not line up.
     grid = np.unique(np.clip(min(xs, key=lambda x: x[-1]), start, end)) if start <= end else np.array([])
-    mean, half = mean_and_margin(np.array([np.interp(grid, x, each.y) for x, each in zip(xs, curves, strict=True)]))  # type: ignore[call-overload]
+    mean, half = mean_and_margin([np.interp(grid, each.x, each.y) for each in curves])
     return Curve(label, grid, mean, mean - half, mean + half)
 
 

@@ -35,11 +35,11 @@ class Chart:
     unit: Literal["share", "number"] = "number"
     note: str = ""
     is_large: bool = False
-    is_named: bool = False  # it has a legend even with one curve
+    shares_legend: bool = False  # with the section's other charts
 
     @classmethod
     def on_all_axes(cls, title: str, curves: Callable[[Axis], list[Curve]], **options: Any) -> "Chart":
-        return cls(title, {axis: [each for each in curves(axis) if np.size(each.x)] for axis in AXES}, **options)
+        return cls(title, {axis: [each for each in curves(axis) if len(each.x)] for axis in AXES}, **options)
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ def plot(panels: Mapping[str, Sequence[Curve]], path: Path, y_label: str = "", p
             for each in curves:
                 turn, place = divmod(labels.index(each.label) if each.colour is None else each.colour, len(PALETTE))
                 dashes = "--" if each.style == "dashed" else _DASHES[turn % len(_DASHES)]
-                marker = "o" if each.style == "dots" or np.size(each.x) == 1 else ""
+                marker = "o" if each.style == "dots" or len(each.x) == 1 else ""
                 (legend[each.label],) = axes.plot(each.x, each.y, c=PALETTE[place], ls=dashes, marker=marker, ms=3.5)
                 if each.low is not None and each.high is not None:
                     low, high = (np.clip(end, 0, 1) if percent else end for end in (each.low, each.high))

@@ -13,7 +13,7 @@ from ..files import by_step
 from ..statistics import score
 from .curves import curve, window
 from .page import Chart, Figure, Page, Section, Table, amount, duration
-from .runs import Log, Run, read_lines, shown
+from .runs import Json, Log, Run, read_lines, shown
 from .signature import signature_section
 
 EXPLORER_BYTES = 4 << 20
@@ -21,7 +21,7 @@ MORE_CHARTS = 24
 
 # A chart's title, its unit, and its fields with their labels.
 _HEALTH: list[tuple[str, str, dict[str, str]]] = [
-    ("Reward", "number", {"reward": "training", "val_reward": "validation"}),
+    ("Reward", "number", {"val_reward": "validation", "reward": "training"}),
     ("Tokens in a reply", "number", {"reply_tokens": "tokens"}),
     ("Form", "share", {"well_formed": "well formed", "cut_off": "cut off"}),
     ("KL to the reference", "number", {"kl": "KL"}),
@@ -62,7 +62,7 @@ def learning(run: Run) -> Section:
 
     sampled = len(log.known("accuracy"))
     notes = [f"Validation is greedy, on {count:,.0f} questions." for count in log.known("val_count")[-1:]]
-    notes += [f"Training is sampled, and is a moving mean of {window(sampled)} steps."] * (sampled > 2)
+    notes += [f"Training is sampled, and is a moving mean of {window(sampled)} steps."] * (window(sampled) > 1)
     note = " ".join([*notes, "Bands are 95% intervals."])
     sets = {
         field: field.partition("/")[2] for field in log if field.startswith("val_accuracy/") and f"{field}/low" in log
@@ -79,7 +79,8 @@ def learning(run: Run) -> Section:
 def explorer(run: Run) -> Section:
     """The last step first, and then the others from coarse to fine, for as long as they fit."""
     files = [file for _, file in sorted(by_step(run.path / "explorer").items(), reverse=True)]
-    groups, room = [], EXPLORER_BYTES
+    groups: list[Json] = []
+    room = EXPLORER_BYTES
     for index in sorted(range(len(files)), key=lambda index: f"{index:016b}"[::-1]):
         lines = list(read_lines(files[index], EXPLORER_BYTES))
         if (room := room - len(json.dumps(lines))) < 0 and groups:
@@ -96,7 +97,7 @@ def failures(run: Run) -> Section:
     log, figures = run.log, []
     if len(wrong := log.known("signal_failures")):
         repaired = log.known("signal_repairs").sum() / len(wrong)
-        parts = f"{wrong.mean():.0%} wrong rollouts, {repaired:.0%} repairs that verify" if repaired else ""
+        parts = f"{wrong.mean():.0%} wrong rollouts, {repaired:.0%} right repairs" if repaired else ""
         figures.append(Figure("Signal from failures", f"{wrong.mean() + repaired:.0%}", parts))
     if tried := int(log.known("repairs").sum()):
         verified = round(np.nansum(log["repairs"] * log["repair_success"]))
@@ -107,14 +108,14 @@ def failures(run: Run) -> Section:
         note = "".join(f"{each.mean():.0%} are all wrong" for each in [log.known("wrong_groups")] if len(each))
         figures.append(Figure("Mixed groups", f"{mixed.mean():.0%}", note))
 
-    signal = {"signal_failures": "wrong rollouts", "signal_repairs": "repairs that verify"}
-    signal_note = "Each one's share of |advantage| × token weight. Where advantages sum to zero, as in GRPO, "
-    signal_note += "wrong rollouts hold about half."
+    signal = {"signal_failures": "wrong", "signal_repairs": "repaired"}
+    signal_note = "The share of all |advantage| × token weight. Where a group's advantages sum to zero, as in GRPO, "
+    signal_note += "wrong rollouts hold about half, or more if all-wrong groups train too."
     repair_note = "The paper reports 76.6% with the cue, 19.3% without it and 12.8% for a fresh sample, on its models."
     groups = {"mixed_groups": "mixed", "wrong_groups": "all wrong"}
     style: dict[str, Any] = {"unit": "share", "smooth": True}
     charts = [
-        _chart(log, "Share of the learning signal", signal, note=signal_note, **style),
+        _chart(log, "Signal from failures", signal, note=signal_note, **style),
         _chart(log, "Repair success", {"repair_success": "verified"}, note=repair_note, **style),
         _chart(log, "Groups", groups, note="A mixed group has right and wrong rollouts to contrast.", **style),
     ]
@@ -156,8 +157,8 @@ def health(run: Run) -> Section:
         and log.known(field).any()
     ]
     charts = [_chart(log, title, fields, unit=unit) for title, unit, fields in _HEALTH]
-    charts += [_chart(log, name, {name: "training", f"val_{name}": "validation"}) for name in others[:MORE_CHARTS]]
-    if len((cold := curve(run.cold_start, "loss")).x):  # type: ignore[arg-type]
+    charts += [_chart(log, name, {f"val_{name}": "validation", name: "training"}) for name in others[:MORE_CHARTS]]
+    if len((cold := curve(run.cold_start, "loss")).x):
         charts.append(Chart("Loss in the cold start", {"cold-start steps": [cold]}))
     return Section("Health", charts=charts)
 

@@ -96,7 +96,8 @@ class Benchmarks:
         labels = {run.path.resolve(): variant.label for variant in variants for run in variant.runs}
         found: dict[str, dict[str, list[Score]]] = defaultdict(lambda: defaultdict(list))
         self._trainers = {id(score): trainer_of(score, runs) for score in scores}
-        for score in scores:
+        places = {trainer: place for place, trainer in enumerate([None, *labels])}
+        for score in sorted(scores, key=lambda score: places[self._trainers[id(score)]]):
             trainer, part = self._trainers[id(score)], Path(score.model).name
             label = labels[trainer] + f" at {part}" * (part != "model") if trainer else score.model
             found[label][score.benchmark].append(score)

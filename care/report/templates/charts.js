@@ -28,7 +28,7 @@ function ticks(low, high, count, least = 0) {
   return Array.from({ length: last - first + 1 }, (_, index) => (first + index) * step);
 }
 
-const view = { axis: "step", hidden: new Set() };
+const view = { axis: "step", hidden: new Set(), focus: null };
 const axisButtons = [...document.querySelectorAll("#axes button")];
 
 function pen(curve) {
@@ -44,7 +44,7 @@ function rangeOf(curves, isShare) {
     ([low, high], value) => [Math.min(low, value), Math.max(high, value)], [Infinity, -Infinity]);
   const [least, most] = extent(curves.flatMap((curve) => curve.y));
   const [lowest, highest] = extent(curves.flatMap((curve) => [...curve.y, ...(curve.low ?? []), ...(curve.high ?? [])]));
-  const span = Math.max(most - least, isShare ? 0.1 : 0) || Math.abs(most) || 1;
+  const span = Math.max(most - least, isShare ? 0.1 : 0) || 6 * Math.abs(most) || 1;
   const [low, high] = [Math.max(lowest, least - span) - span / 12, Math.min(highest, most + span) + span / 12];
   return [least >= 0 ? Math.max(low, 0) : low, isShare ? Math.min(high, 1) : high];
 }
@@ -52,10 +52,13 @@ function rangeOf(curves, isShare) {
 function draw(figure, chart) {
   const axis = view.axis in chart.curves ? view.axis : Object.keys(chart.curves)[0];
   const all = chart.curves[axis].map((curve, index) => ({ ...curve, colour: curve.colour ?? index }));
-  const hasLegend = all.length > 1 || chart.is_named;
+  const hasLegend = all.length > 1 || chart.shares_legend;
   const curves = all.filter((curve) => !hasLegend || !view.hidden.has(curve.label));
-  const legend = figure.querySelector(".legend");
-  if (hasLegend && !legend.children.length) fill(legend, {}, all.map(legendButton));
+  const legend = (chart.shares_legend ? figure.closest("section") : figure).querySelector(".legend");
+  const listed = [...legend.children].map((button) => button.textContent);
+  if (hasLegend) fill(legend, {}, all.filter((curve) => !listed.includes(curve.label)).map(legendButton));
+  const hasFocus = curves.some((curve) => curve.label === view.focus);
+  const isDim = (curve) => hasFocus && curve.label !== view.focus;
 
   const canvas = figure.querySelector(".canvas");
   const [width, height] = [canvas.clientWidth, canvas.clientHeight];
@@ -66,7 +69,7 @@ function draw(figure, chart) {
   const format = chart.unit === "share" ? percent : number;
   const [start, end] = [axis in view.names ? 0 : Math.min(...all.map((c) => c.x[0])), Math.max(...all.map((c) => c.x.at(-1)))];
   const [low, high] = rangeOf(curves, chart.unit === "share");
-  const yTicks = ticks(low, high, height / 38);
+  const yTicks = ticks(low, high, height / 30);
   const box = { left: 10 + 6.6 * Math.max(3, ...yTicks.map((y) => format(y).length)), right: width - 14, top: 8, bottom: height - 34 };
   const px = (x) => box.left + (box.right - box.left) * (end > start ? (x - start) / (end - start) : 0.5);
   const py = (y) => box.bottom - ((box.bottom - box.top) * (Math.min(Math.max(y, low), high) - low)) / (high - low);
@@ -86,15 +89,14 @@ function draw(figure, chart) {
       ]),
       xTicks.map((x) => svg("text", { x: px(x), y: box.bottom + 16, "text-anchor": "middle" }, xText(x))),
       svg("text", { x: (box.left + box.right) / 2, y: height - 3, "text-anchor": "middle" }, xName),
-      curves.filter((curve) => curve.low).map((curve) => svg("polygon", {
+      curves.filter((curve) => curve.low && !isDim(curve)).map((curve) => svg("polygon", {
         points: [...points(curve.x, curve.low), ...points(curve.x, curve.high).reverse()].join(" "),
-        fill: pen(curve).stroke, opacity: 0.13,
+        fill: pen(curve).stroke, opacity: hasFocus ? 0.2 : Math.min(0.13, 0.36 / curves.length),
       })),
-      curves.toReversed().flatMap((curve) => [
+      curves.toReversed().map((curve) => svg("g", { opacity: isDim(curve) ? 0.2 : 1 },
         svg("polyline", { points: points(curve.x, curve.y).join(" "), "stroke-linejoin": "round", ...pen(curve) }),
-        ...(curve.x.length <= (curve.style === "dots" ? width / 12 : 1) ? points(curve.x, curve.y) : [])
-          .map(([cx, cy]) => svg("circle", { cx, cy, r: 3, fill: pen(curve).stroke })),
-      ]),
+        (curve.x.length <= (curve.style === "dots" ? width / 12 : 1) ? points(curve.x, curve.y) : [])
+          .map(([cx, cy]) => svg("circle", { cx, cy, r: 3, fill: pen(curve).stroke })))),
       cursor),
     tip);
 
@@ -124,6 +126,8 @@ function legendButton(curve) {
     view.hidden.delete(curve.label) || view.hidden.add(curve.label);
     redraw();
   };
+  button.onmouseenter = () => [(view.focus = curve.label), redraw()];
+  button.onmouseleave = () => [(view.focus = null), redraw()];
   return button;
 }
 

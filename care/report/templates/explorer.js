@@ -12,7 +12,6 @@ const SHOWN = 6; // replies, before the rest are folded away
 
 function replyCard(rollout) {
   const advantage = rollout.advantage ?? 0, side = advantage > 0 ? "up" : advantage < 0 ? "down" : "";
-  const most = rollout.spans.reduce((most, span) => Math.max(most, span[3]), 0);
   const words = [], strip = [];
   for (const [text, source, tokens, share] of rollout.spans) {
     const isTrained = side && share > 0;
@@ -20,7 +19,7 @@ function replyCard(rollout) {
     const title = `${tokens} token${tokens === 1 ? "" : "s"}: ${SOURCES[source] ?? credit}`;
     const look = isTrained ? { class: side, style: `--depth: ${9 + 45 * Math.sqrt(share)}%` } : { class: source };
     words.push(html("span", { ...look, title }, source === "omitted" ? ` [${tokens} tokens] ` : text));
-    const height = isTrained ? `max(2px, ${(100 * share) / most}%); min-width: 1px` : "0";
+    const height = isTrained ? `max(2px, ${100 * Math.sqrt(share)}%); min-width: 1px` : "0";
     strip.push(html("i", { style: `flex: ${tokens} 1 0; height: ${height}`, title }));
   }
   const facts = [`reward ${number(rollout.reward ?? NaN)}`, `${rollout.tokens} tokens`];
@@ -50,7 +49,7 @@ function groupView(group) {
       group.pictures.map((data) => html("img", { src: `data:image/webp;base64,${data}`, alt: "The problem's picture" })),
       html("p", { class: "question" }, [group.question, ...options].join("\n")),
       group.answer && html("p", {}, html("span", { class: "note" }, "Answer "), group.answer),
-      html("p", { class: "note where" }, `Step ${group.step} · ${group.right} of ${group.attempts} right · ${group.problem_id}`)),
+      html("p", { class: "note where" }, `Step ${group.step} · ${group.right} of ${group.attempts} right`, html("br", {}), group.problem_id)),
     html("div", {},
       cards(rollouts.slice(0, shown)),
       rollouts.length > shown && html("details", { class: "rest" },
