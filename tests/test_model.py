@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from support import SMOLLM, SMOLVLM, Loaded, problem, write_qwen, write_text_model
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import FlopCounterMode
 from transformers.models.idefics3.image_processing_pil_idefics3 import Idefics3ImageProcessorPil
 
 from care.data import generate
@@ -113,6 +114,68 @@ def test_tied_sharded_and_renamed_checkpoints(tmp_path, options):
     loaded = Loaded(write_qwen(tmp_path, **options))
     assert loaded.model.tied == options.get("tied", False)
     assert_same_logits(loaded, problem(1))
+
+
+def test_a_tied_weight_may_be_stored_under_either_name_or_both_but_not_as_two_values(tmp_path):
+    expected = Loaded(write_qwen(tmp_path, tied=True)).fresh_model().head.weight
+    rest = {name: value.clone() for name, value in load_file(tmp_path / "model.safetensors").items()}
+    embedding = {"model.embed_tokens.weight": rest.pop("model.embed_tokens.weight")}
+
+    def head_from(tensors):
+        save_file(rest | tensors, tmp_path / "model.safetensors")
+        return Loaded(tmp_path).fresh_model().head.weight
+
+    for others in ({}, embedding):
+        assert torch.equal(head_from(others | {"lm_head.weight": expected.detach()}), expected)
+    with pytest.raises(InputError, match="the two differ; set every tie_word_embeddings"):
+        head_from(embedding | {"lm_head.weight": 2 * expected.detach()})
+
+
+@pytest.mark.parametrize("resaved", [False, True])
+def test_qwens_files_as_the_hub_has_them_and_as_transformers_4_saved_them(tmp_path, resaved):
+    """A flat config, or one that is tied only inside `text_config`; the pictures' template in a file of its own."""
+    modern = Loaded(write_qwen(tmp_path / "modern", tied=True), max_pixels=80 * 80)
+    folder = shutil.copytree(modern.source.folder, tmp_path / "old")
+    config = json.loads((folder / "config.json").read_text())
+    text = config.pop("text_config") | {"tie_word_embeddings": config.pop("tie_word_embeddings")}
+    rope = text.pop("rope_parameters")
+    text |= {"rope_theta": rope["rope_theta"], "sliding_window": 32768, "use_sliding_window": False}
+    text["rope_scaling"] = {"type": "mrope", "mrope_section": rope["mrope_section"]}
+    del text["layer_types"]
+    template = folder / "chat_template.jinja"
+    files = {
+        "config.json": config | {"text_config": text} if resaved else text | config,
+        "preprocessor_config.json": {"min_pixels": 3136, "max_pixels": 12845056, "patch_size": 14, "merge_size": 2},
+        "chat_template.json": {"chat_template": template.read_text()},
+    }
+    for name, content in files.items():
+        (folder / name).write_text(json.dumps(content))
+    template.unlink()
+
+    old = Loaded(folder, max_pixels=80 * 80)
+    export(old.chat, {}, tmp_path / "out")
+    expected = modern.logits(modern.chat.prompt(problem(2)))
+    for loaded in (old, Loaded(tmp_path / "out")):
+        assert loaded.model.tied
+        assert_close(loaded.logits(loaded.chat.prompt(problem(2))), expected, atol=0, rtol=0)
+
+
+def test_a_placeholder_in_a_reply_draws_no_pictures_features(small):
+    prompt, placeholder = small.chat.prompt(problem(1)), small.source.config.image_token_id
+    model = small.fresh_model()
+    with torch.no_grad():
+        model.decoder.embed_tokens.weight[placeholder] = model.decoder.embed_tokens.weight[9]
+    assert_close(small.states(prompt, [placeholder] * 3, model), small.states(prompt, [9] * 3))
+
+
+@pytest.mark.parametrize("name", ["qwen", "qwen3"])
+def test_qwens_patch_embedding_runs_no_convolution(request, name):
+    tower = request.getfixturevalue(name).fresh_model(train_tower=True).tower
+    with FlopCounterMode(display=False) as counter:
+        tower.features([tower.blank()])[0].sum().backward()
+    assert tower.visual.patch_embed.proj.weight.grad is not None
+    operations = str(list(counter.get_flop_counts()["Global"]))
+    assert "mm" in operations and "conv" not in operations
 
 
 @pytest.mark.parametrize("name", ["qwen", "qwen3", "idefics3", "tied"])
@@ -224,6 +287,11 @@ def edited(source, folder, change):
 def test_what_the_decoder_does_not_cover_is_refused_by_name(qwen, tmp_path, change, message):
     with pytest.raises(InputError, match=message):
         locate(edited(qwen.source.folder, tmp_path, change))
+
+
+def test_a_cold_start_that_has_not_run_is_a_missing_folder():
+    with pytest.raises(InputError, match=r"^runs/never/cold_start/model: no such folder$"):
+        locate("runs/never/cold_start/model")
 
 
 def test_missing_damaged_and_pickled_weights_are_refused(qwen, tmp_path):

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from huggingface_hub import snapshot_download
+from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import disable_progress_bars
 
 from ..data import Problem
@@ -115,6 +116,8 @@ def _download(path: str, patterns: list[str], revision: str | None = None, quiet
     try:
         with disable_progress_bars() if quiet else nullcontext():
             return Path(snapshot_download(path, allow_patterns=patterns, revision=revision))
+    except HFValidationError:  # it is not even spelled as a hub id
+        raise InputError(f"{path}: no such folder") from None
     except (OSError, ValueError) as error:
         reason = str(error).strip().splitlines()[0]
         raise InputError(

@@ -16,6 +16,8 @@ from .lora import Lora, add_adapters
 from .source import Source
 from .vlm import Model
 
+_HEAD = "lm_head.weight"
+
 
 def load_model(
     chat: Chat,
@@ -63,14 +65,26 @@ class Stored:
             return self.lora.initial(name, shape)
         parts = []
         for spellings, like in upstream(self.source, name, torch.empty(shape, device="meta")):
+            if self.source.tied and name == "decoder.embed_tokens.weight":  # files hold either of the two, or both
+                spellings.append(_HEAD)
             key = next((key for key in spellings if key in self._files), None)
             if key is None:
                 raise InputError(f"{self.source.path}: the weight {spellings[0]} is missing")
             parts.append(self._files[key].get_tensor(key))
+            if key != _HEAD and _HEAD in spellings:
+                self._check_tie(parts[-1])
             if parts[-1].shape != like.shape:
                 found, implied = list(parts[-1].shape), list(like.shape)
                 raise InputError(f"{self.source.path}: {key} is {found}; config.json implies {implied}")
         return torch.cat(parts) if len(parts) > 1 else parts[0]
+
+    def _check_tie(self, embedding: Tensor) -> None:
+        """transformers unties the two if they differ. Going by the config would drop a trained output layer."""
+        if _HEAD in self._files and not torch.equal(self._files[_HEAD].get_tensor(_HEAD).to(embedding), embedding):
+            raise InputError(
+                f"{self.source.path}: config.json ties {_HEAD} to the embedding, but the two differ; "
+                "set every tie_word_embeddings in it to false"
+            )
 
     @cached_property
     def _files(self) -> dict[str, Any]:
