@@ -35,8 +35,9 @@ def shard(model: Model, read: Read, world: World, shard_ranks: int | None = None
             precision = MixedPrecisionPolicy(model.dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
             sharded: Any = fully_shard(unit, mesh=mesh, mp_policy=precision, ignored_params=frozen)
             # Losses are already divided by denominators summed over all ranks, so gradients are added, not averaged.
-            sharded.set_gradient_divide_factor(1.0)
-            sharded.set_force_sum_reduction_for_comms(True)
+            if world.size > 1:  # alone, FSDP would divide by 1 into yet another fp32 copy of the unit's gradient
+                sharded.set_gradient_divide_factor(1.0)
+                sharded.set_force_sum_reduction_for_comms(True)
 
 
 def reduce_across_nodes(model: Any, now: bool) -> None:
