@@ -1,6 +1,7 @@
 """Run by test_ranks.py on any number of ranks: a few steps of each setting, in one launch."""
 
 import json
+import math
 import sys
 import zlib
 from pathlib import Path
@@ -43,9 +44,16 @@ def run(config, out, world):
             batch, line = trainer.step(plan.method, trainer.stream, step, 1e-5)
             lines.append({key: line.get(key, 0) for key in ("loss", "grad_norm", "kl")})
             replies += sorted(world.concat([(rollout.problem.id, rollout.text) for rollout in batch.rollouts]))
+        # An infinite gradient on one rank. The changes below show that no rank stepped.
+        trainer.stream.start_step()
+        batch = plan.method.collect(trainer.policy, trainer.stream)
+        if world.rank == world.gather(bool(batch.samples)).index(True):
+            batch.samples[0].rollout.advantage = math.inf
+        skipped = world.concat(learner.update(batch.samples, 1e-2)["skipped_updates"])
         changes = {key: whole(weight.detach()) - start[key] for key, weight in learner.trained.items()}
         held = sum(local(weight).numel() for weight in learner.trained.values())
         record = {"lines": lines, "replies": replies, "moved": sum(world.concat(received)), "held": held}
+        record["skipped"] = skipped
         if world.is_main:
             out.mkdir(exist_ok=True)
             save_file(changes, out / f"{name}.safetensors")

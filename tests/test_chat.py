@@ -49,6 +49,15 @@ def test_tiny_and_thin_pictures_run(small, tmp_path, size):
     assert small.logits(prompt).isfinite().all()
 
 
+def test_a_large_picture_is_shrunk_and_none_of_it_is_cut(qwen):
+    image = Image.new("RGB", (3000, 2000), "white")
+    image.paste("black", (2400, 1500, 3000, 2000))
+    prompt = qwen.chat.prompt(Problem("p", "What?", "4", (image.copy,)))
+    (picture,), (slot,) = prompt.pictures, prompt.slots
+    assert len(slot) == picture.patches // 4 <= qwen.chat.settings.max_pixels // 28**2
+    assert picture.pixels[0].min() > 0 > picture.pixels[-1].max()
+
+
 def test_pixels_are_held_once(qwen):
     first, second = qwen.chat.prompt(problem(1, "One?")), qwen.chat.prompt(problem(1, "Two?"))
     assert first.pictures[0] is second.pictures[0]

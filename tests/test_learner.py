@@ -15,7 +15,7 @@ from care.batching import moves
 from care.config import MemoryConfig, OptimConfig
 from care.distributed import World
 from care.learner import Learner
-from care.loss import Likelihood, TokenClip
+from care.loss import Cispo, Likelihood, Sapo, SequenceClip, TokenClip
 from care.model.lora import Lora
 from care.model.weights import upstream
 from care.optimizer import AdamW
@@ -108,6 +108,21 @@ def test_gradient_is_the_same_for_any_micro_batch_size(small, tokens):
         gradients(learner_for(small.fresh_model(True), micro_batch_tokens=n), samples) for n in (10**6, tokens)
     )
     assert_close(many, one, atol=2e-6, rtol=1e-3)
+
+
+@pytest.mark.parametrize("term", [TokenClip(kl=0.1), SequenceClip(), Cispo(), Sapo()])
+def test_every_loss_gives_the_same_updates_for_any_micro_batch_size(qwen, term):
+    """The second update is off-policy, which is where the losses differ."""
+
+    def trained(tokens):
+        learner = learner_for(qwen.fresh_model(), micro_batch_tokens=tokens)
+        learner.set_reference()
+        learner.optimizer.step = lambda lr: torch.optim.SGD(learner.trained.values(), lr).step()
+        learner.update(samples, lr=0.3, updates=2)
+        return learner.trained
+
+    samples = [Sample.sequence_mean(sample.rollout, term) for sample in varied_samples(qwen)]
+    assert_close(trained(1), trained(10**6), atol=1e-5, rtol=0)
 
 
 def test_several_updates_use_the_old_policy_and_denominators_of_their_own(qwen):

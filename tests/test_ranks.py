@@ -5,15 +5,26 @@ import os
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import rank_worker
 import torch
 from safetensors.torch import load_file
-from support import noise
+from support import noise, problem
+from torch.testing._internal.distributed.fake_pg import FakeStore
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
+from care.batching import _micro_batch, _padding
+from care.config import MemoryConfig, OptimConfig
+from care.distributed import World
 from care.errors import InputError
+from care.learner import Learner
+from care.loss import Likelihood
+from care.model.lora import Lora
+from care.rollout import Sample
 from care.sharding import shard_size
 
 WORKER = Path(rank_worker.__file__)
@@ -76,7 +87,7 @@ def test_ranks_and_nodes_train_the_weights_of_one_process(config, alone, nodes, 
     for name, (record, changes) in results.items():
         expected, expected_changes = alone[name]
         tolerance = 0.05 if name == "bf16" else 1e-3
-        assert record["replies"] == expected["replies"]
+        assert record["replies"] == expected["replies"] and record["skipped"] == [True] * nodes * ranks
         for line, expected_line in zip(record["lines"], expected["lines"], strict=True):
             assert line == pytest.approx(expected_line, rel=tolerance, abs=1e-6), name
         ours, theirs = (torch.cat([each[key].flatten() for key in changes]) for each in (changes, expected_changes))
@@ -85,6 +96,45 @@ def test_ranks_and_nodes_train_the_weights_of_one_process(config, alone, nodes, 
         # Sharded within a node, and not across.
         assert record["held"] == sum(change.chunk(ranks)[0].numel() for change in changes.values())
     assert sum(record["moved"] for record, _ in results.values()) > 0  # some were balanced onto another rank
+
+
+class Collectives(TorchDispatchMode):
+    """Each one's name and sizes. On a mismatch NCCL hangs, or mixes up gradients."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        if operation.namespace == "c10d":
+            self.calls.append((operation.name(), [x.numel() for x in tree_leaves(args) if torch.is_tensor(x)]))
+        return operation(*args, **kwargs or {})
+
+
+@pytest.fixture
+def first_of_four(monkeypatch):
+    """Of two nodes of two, whose collectives move nothing."""
+    torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=4)
+    monkeypatch.setattr(World, "gather", lambda self, value: [value] * self.size)
+    yield World(0, 4)
+    torch.distributed.destroy_process_group()
+
+
+@pytest.mark.parametrize("lora", [None, Lora(4, 8)])
+@pytest.mark.parametrize("train_tower", [False, True])
+def test_pictures_text_and_padding_make_the_same_collectives(small, first_of_four, train_tower, lora):
+    model, policy = small.fresh_model(train_tower, lora=lora), small.policy()
+    weights, memory = dict(model.named_parameters()), MemoryConfig(recompute=True, shard_ranks=2)
+    learner = Learner(model, lambda name, _: weights[name], OptimConfig(), memory, first_of_four)
+    traces = [policy.trace(each, policy.prompt(each), "Four.") for each in map(problem, range(3))]
+    micros = [_micro_batch([Sample.token_mean(replace(trace, advantage=1.0), Likelihood())]) for trace in traces]
+    seen = []
+    for micro in [*micros, _padding()]:
+        with Collectives() as collectives:
+            learner._backward(micro, {"likelihood": 1.0}, {})
+        seen.append(collectives.calls)
+    assert len({name for name, _ in seen[0]}) == 3  # gathered, scattered, and summed across nodes
+    assert seen == [seen[0]] * 4
 
 
 def test_weights_are_sharded_within_equal_nodes_and_otherwise_over_all():

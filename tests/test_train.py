@@ -182,9 +182,10 @@ def test_a_run_with_nothing_to_learn_from_says_so(task, tmp_path, capsys):
     assert capsys.readouterr().err.count("nothing has had a gradient") == 1
 
 
-def test_a_run_that_diverges_stops(task, tmp_path):
+def test_a_run_that_diverges_stops(task, tmp_path, capsys):
     with pytest.raises(SystemExit, match="diverged"):
         run(task, tmp_path, "cold_start.steps=20", "cold_start.lr=1e30")
+    assert "the gradient was not finite, so the update was skipped" in capsys.readouterr().err
     assert not (tmp_path / "model").exists()
 
 
