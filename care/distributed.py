@@ -3,7 +3,9 @@
 Every gather has a slot for an error. A rank that has failed joins the next gather with it, and all raise it there.
 """
 
+import atexit
 import os
+import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -94,6 +96,9 @@ def joined() -> Iterator[World]:
         dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=6))
         assert dist.group.WORLD
         pulse = Pulse(dist.group.WORLD.get_group_store(), rank, size)
+        # A mesh keeps gloo's threads alive, and nothing joins them. One that lets go of the last collective's tensors
+        # once Python has begun to shut down aborts the process, so that a finished run is reported as failed.
+        atexit.register(time.sleep, 0.5)
     try:
         with _reporting_lost_ranks():
             yield World(rank, size, device, pulse)
