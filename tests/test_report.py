@@ -284,7 +284,8 @@ def test_the_fit_takes_subgroups_before_their_repair(tmp_path):
 
 
 def test_a_million_rollouts_make_a_small_report_in_little_memory(whole, tmp_path):
-    fake_run(tmp_path, np.linspace(0.2, 0.8, 2001), fields=lines(whole / "metrics.jsonl")[-1] | {"step": 1})
+    last = lines(whole / "metrics.jsonl")[-1]
+    write_lines(fake_run(tmp_path) / "metrics.jsonl", [last | {"step": step} for step in range(2001)])
     write_lines(tmp_path / "rollouts/all", (lines(whole / "rollouts/step-000001.jsonl") * 20)[:500])
     write_lines(tmp_path / "explorer/all", [logged_groups(whole)[0] | {"question": "?" * 100_000}] * 4)
     for step in range(1, 2001):
