@@ -140,7 +140,9 @@ def test_the_explorer_logs_what_was_trained(whole):
             assert "".join(span[0] for span in spans) == line["response"]
             assert (shown["role"], shown["advantage"]) == (line["role"], line["advantage"])
             assert sum(tokens for _, source, tokens, _ in spans if source == "sampled") == line["tokens"]
-            assert sum(tokens * share for _, _, tokens, share in spans) == pytest.approx(int(line["advantage"] != 0), 0.01)
+            assert sum(tokens * share for _, _, tokens, share in spans) == pytest.approx(
+                int(line["advantage"] != 0), 0.01
+            )
             if line["role"].startswith("repair"):
                 assert [span[1] for span in spans[:3]] == ["kept", "cue", "sampled"]
                 assert spans[1][0] == PromptConfig().repair_cue
