@@ -1,10 +1,11 @@
 PYTHON ?= python3
 NPROC ?= 1
 CONFIG ?= configs/quickstart.yaml
+SWEEP ?= lab
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: train test lint bench gpu-check install
+.PHONY: train test lint bench ablate gpu-check install
 
 # For example: make train NPROC=2 ARGS="run.seed=3 run.dir=runs/seed3"
 # The dry run comes first because torchrun would bury a message about bad input under its own traceback.
@@ -26,6 +27,10 @@ lint: install
 
 bench: .venv/bench-installed
 	$(BIN)/python -m benchmarks.run $(ARGS)
+
+# For example: make ablate SWEEP=mine.yaml ARGS="--ranks 8"
+ablate: install
+	$(BIN)/python -m care.ablate --sweep $(SWEEP) $(ARGS)
 
 # For example: make gpu-check NPROC=8 MODEL=path/to/weights ARGS="memory.recompute=false"
 gpu-check: install

@@ -50,3 +50,8 @@ def paired(before: Sequence[float], after: Sequence[float]) -> dict[str, Any]:
         "lost": lost,
         "p_value": min(1.0, 2 * tail / 2 ** (won + lost)),
     }
+
+
+def share_of_gain(baseline: float, part: float, whole: float) -> float:
+    """How much of the whole method's gain over the baseline a part of it gives alone."""
+    return (part - baseline) / (whole - baseline)

@@ -52,3 +52,11 @@ def own_picture_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+def pytest_terminal_summary(terminalreporter):
+    reports = [report for outcome in ("passed", "failed") for report in terminalreporter.getreports(outcome)]
+    if rows := [row for report in reports for name, row in report.user_properties if name == "arithmetic"]:
+        terminalreporter.section("ablation arithmetic: ours, and by the paper's formulas and scores")
+        for what, ours, paper in [("", "ours", "paper"), *rows]:
+            terminalreporter.line(f"{what:56}{ours:>10}{paper:>10}")

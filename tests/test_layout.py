@@ -14,8 +14,8 @@ ROOT = Path(__file__).parents[1]
 
 # A module may import from its own package and from lower layers.
 LAYERS = [
-    "train evaluate data_command",
-    "curation loop",
+    "train evaluate data_command ablate",
+    "curation loop ablation",
     "trainer saver export dry_run evaluation trackers",
     "plan config_file validation skips",
     "judge report explorer",

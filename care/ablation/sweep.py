@@ -1,0 +1,102 @@
+"""A sweep file names variants of a config, and the seeds on which each is run."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, ValidationError
+
+from ..config import Config
+from ..config_file import load_config
+from ..errors import InputError
+from ..section import Section
+from ..settings import parse_yaml
+
+BUNDLED = Path(__file__).parents[1] / "configs" / "sweeps"
+Name = Annotated[str, Field(pattern=r"^\w[\w.=+-]*$")]  # it names a folder
+
+
+class Variant(Section):
+    config: str
+    set: list[str] = []  # noqa: RUF012 - pydantic copies it
+    against: Name | None = None  # the variant that it is compared with
+
+
+class Sweep(Section):
+    seeds: list[Annotated[int, Field(ge=0)]] = Field(min_length=1)
+    variants: dict[Name, Variant] = Field(min_length=1)
+    plot: list[Name] | None = None  # by default, all
+
+
+@dataclass(frozen=True)
+class Job:
+    """One call of `train.py`."""
+
+    folder: Path
+    config: str
+    overrides: tuple[str, ...]
+    after: "Job | None" = None
+    is_cold_start: bool = False  # then its folder is named after all the settings that matter to it
+
+
+def read_sweep(name: str) -> Sweep:
+    file = next((file for file in (Path(name).expanduser(), BUNDLED / f"{name}.yaml") if file.is_file()), None)
+    if file is None:
+        bundled = ", ".join(sorted(file.stem for file in BUNDLED.glob("*.yaml")))
+        raise InputError(f"{name}: no such sweep file; the bundled ones are {bundled}")
+    try:
+        sweep = Sweep.model_validate(parse_yaml(file.read_bytes(), name))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"{name}: {'.'.join(map(str, first['loc'])) or 'the file'}: {first['msg']}") from None
+    for other in [*(sweep.plot or ()), *(variant.against for variant in sweep.variants.values())]:
+        if other and other not in sweep.variants:
+            raise InputError(f"{name}: there is no variant {other!r}; there are {', '.join(sweep.variants)}")
+    return sweep
+
+
+def run_folder(out: Path, variant: str, seed: int) -> Path:
+    return out / "runs" / variant / f"seed-{seed}"
+
+
+def jobs(sweep: Sweep, out: Path, overrides: Sequence[str]) -> list[Job]:
+    """Seed by seed, so that an unfinished sweep already compares. Variants with the same cold start share it."""
+    runs, cold_starts = [], dict[str, Job]()
+    for seed in dict.fromkeys(sweep.seeds):
+        for name, variant in sweep.variants.items():
+            own = (*overrides, *variant.set, f"run.seed={seed}")
+            try:
+                config = load_config(variant.config, own)
+                if not (config.data.val or config.data.val_share):
+                    raise InputError("variants are compared by validation, so set data.val or data.val_share")
+            except InputError as error:
+                raise InputError(f"the variant {name}: {error}") from None
+            start = None
+            # A merged adapter is not the same start as one that goes on training, so with LoRA each runs its own.
+            if config.cold_start.steps and not config.model.lora_rank:
+                key = _cold_start_key(config)
+                folder = out / "cold-starts" / f"seed-{seed}-{key}"
+                first = Job(folder, variant.config, (*own, "run.steps=0"), is_cold_start=True)
+                start = cold_starts.setdefault(key, first)
+                own += (f"model.path={start.folder / 'model'}", "cold_start.steps=0")
+            runs.append(Job(run_folder(out, name, seed), variant.config, own, start))
+    return [*cold_starts.values(), *runs]
+
+
+def _cold_start_key(config: Config) -> str:
+    """A hash of the keys that the cold start's weights and saved prompt depend on."""
+    used = config.model_dump(
+        mode="json",
+        include={
+            "model": True,
+            "prompt": True,
+            "cold_start": True,
+            "run": {"seed"},
+            "data": {"max_prompt_tokens"},
+            "optim": {"weight_decay", "beta1", "beta2", "max_grad_norm"},
+        },
+    )
+    return hashlib.sha256(json.dumps(used, sort_keys=True).encode()).hexdigest()[:8]

@@ -1,0 +1,10 @@
+extends: grpo.yaml
+
+run:
+  dir: runs/lab/care
+
+method:
+  name: care
+
+optim:
+  lr: 5e-5

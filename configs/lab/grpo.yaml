@@ -1,0 +1,41 @@
+# A model of under a million weights learns from scratch to add up digits in a picture, on one or two CPU cores.
+# The other lab configs extend this one, and change only the method and its rate. docs/ablations.md has the results.
+run:
+  dir: runs/lab/grpo
+  steps: 1000
+  max_decoded_tokens: 400000 # this is what ends the run, so every method has the same budget
+  val_every: 20
+  save_every: 0
+  keep_best: false
+
+model:
+  path: builtin:lab
+  train_tower: true
+
+prompt:
+  template: "{question}"
+  repair_cue: " Wait, again:"
+
+data:
+  train: generated:tiles@rl,pictures=4000
+  val: generated:tiles,pictures=400
+  prompts_per_step: 16
+
+cold_start:
+  data: generated:tiles,pictures=4000
+  steps: 300
+  prompts_per_step: 16
+  lr: 2e-3
+  warmup_steps: 20
+  decay_steps: 300
+
+method:
+  name: grpo
+
+sampling:
+  max_tokens: 56
+
+optim:
+  lr: 5e-5
+  beta2: 0.95
+  updates_per_step: 2

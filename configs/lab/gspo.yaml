@@ -1,0 +1,10 @@
+extends: grpo.yaml
+
+run:
+  dir: runs/lab/gspo
+
+method:
+  name: gspo
+
+optim:
+  lr: 5e-5
