@@ -89,6 +89,8 @@ def joined() -> Iterator[World]:
     device, pulse = torch.device("cpu"), None
     if torch.cuda.is_available():
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        if device.index >= (count := torch.cuda.device_count()):
+            raise InputError(f"this node has {count} GPUs, and more ranks than that; lower --nproc-per-node")
         torch.cuda.set_device(device)
     if size > 1:
         # Ranks wait for the one that generates longest; the pulse finds one that has died.

@@ -190,6 +190,7 @@ def test_export_loads_in_transformers_with_the_trained_logits(request, tmp_path,
 
     stock, report = transformers.AutoModelForImageTextToText.from_pretrained(tmp_path / "out", output_loading_info=True)
     assert not any(report.values()) and len(list(tmp_path.glob("out/*.safetensors"))) > 1
+    assert len({file.stat().st_mode for file in (tmp_path / "out").iterdir()}) == 1
     ours = base.logits(base.chat.prompt(problem(2)), model)
     assert_close(ours, stock(**base.stock_inputs(problem(2))).logits[0], atol=1e-4, rtol=0)
     assert Loaded(tmp_path / "out").chat.settings == base.chat.settings

@@ -1,4 +1,4 @@
-"""Run a sweep's jobs, several at once. Each is an ordinary run, so it resumes, and refuses other settings, by itself."""
+"""Run a sweep's jobs, several at once. Each is an ordinary run, which itself resumes or refuses other settings."""
 
 import json
 import os

@@ -49,7 +49,7 @@ def export(chat: Chat, trained: Mapping[str, Tensor], folder: Path, lora: Lora |
     for number, names in enumerate(shards, 1):
         file = f"model-{number:05}-of-{len(shards):05}.safetensors" if len(shards) > 1 else "model.safetensors"
         tensors = {keys[0]: part for name in names for keys, part in upstream(source, name, final(name))}
-        save_file(tensors, folder / file, metadata={"format": "pt"})
+        _save(tensors, folder / file)
         places |= dict.fromkeys(tensors, file)
         total += sum(tensor.nbytes for tensor in tensors.values())
     if len(shards) > 1:
@@ -65,7 +65,7 @@ def export_adapter(source: Source, trained: Mapping[str, Tensor], folder: Path, 
         for name in trained
         for keys, part in upstream(source, name, trained[name].detach().cpu())
     }
-    save_file(tensors, folder / "adapter_model.safetensors", metadata={"format": "pt"})
+    _save(tensors, folder / "adapter_model.safetensors")
     prefixes = source.family.PREFIXES
     towers = {prefixes["tower"][-1] + name.split(".")[1] for name in trained if name.startswith("tower.")}
     config = {
@@ -79,6 +79,11 @@ def export_adapter(source: Source, trained: Mapping[str, Tensor], folder: Path, 
         "inference_mode": True,
     }
     (folder / "adapter_config.json").write_text(json.dumps(config, indent=2))
+
+
+def _save(tensors: dict[str, Tensor], file: Path) -> None:
+    save_file(tensors, file, metadata={"format": "pt"})
+    file.chmod(file.parent.stat().st_mode & 0o666)  # safetensors leaves it to its owner alone, whatever the umask
 
 
 def _copy_small_files(source: Source, folder: Path) -> None:
