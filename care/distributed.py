@@ -97,7 +97,8 @@ def joined() -> Iterator[World]:
         # Python values go by gloo, and so stay off the device.
         dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=6))
         assert dist.group.WORLD
-        pulse = Pulse(dist.group.WORLD.get_group_store(), rank, size)
+        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")  # torchrun's store outlives a restart
+        pulse = Pulse(dist.PrefixStore(f"attempt-{attempt}", dist.group.WORLD.get_group_store()), rank, size)
         # A mesh keeps gloo's threads alive, and nothing joins them. One that lets go of the last collective's tensors
         # once Python has begun to shut down aborts the process, so that a finished run is reported as failed.
         atexit.register(time.sleep, 0.5)

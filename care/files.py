@@ -77,11 +77,11 @@ def append_text(path: Path, text: str) -> None:
 
 
 def by_step(folder: Path, phase: str = "step") -> dict[int, Path]:
-    """What the folder holds under the names that we give to steps. A user's `step-000004.bak` is not among them."""
+    """What the folder holds under the names that we give to steps. A user's `step-4` or `step-000004.bak` is none."""
     return {
         int(match[1]): path
         for path in folder.glob("*")
-        if (match := re.fullmatch(phase + r"-([0-9]+)(\.jsonl)?", path.name))
+        if (match := re.fullmatch(phase + r"-([0-9]{6,})(\.jsonl)?", path.name))
     }
 
 

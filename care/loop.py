@@ -6,13 +6,13 @@ Whatever ends it early finds the weights at a completed step, and saves them if 
 import random
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from . import console, explorer, metrics
 from .checkpoint import Progress
 from .data import Problem, Stream
 from .distributed import World
-from .errors import InputError, Stopped, is_shared, writing
+from .errors import InputError, RankLost, Stopped, is_shared, writing
 from .methods import Method
 from .plan import Plan
 from .report.live import LiveReport
@@ -41,7 +41,7 @@ class Loop:
 
     def run(self) -> None:
         config, plan, trainer = self.config, self.plan, self.trainer
-        with trainer.stop.listening(), ExitStack() as ending:
+        with trainer.stop.listening(), self._leaving_together(), ExitStack() as ending:
             self._begin()
             if self.world.is_main:  # however the run ends
                 self.trackers.start()
@@ -163,6 +163,17 @@ class Loop:
                     error.add_note(f"{what} is saved, and the same command goes on from there")
                 except InputError as failure:
                     error.add_note(f"{what} could not be saved: {failure}")
+            raise
+
+    @contextmanager
+    def _leaving_together(self) -> Iterator[None]:
+        """Once a rank has failed, torchrun soon kills rank 0, which may be waiting for a tracker and yet to say why."""
+        try:
+            yield
+        except BaseException as error:
+            if is_shared(error):
+                with suppress(RankLost):
+                    self.world.barrier()
             raise
 
     @contextmanager

@@ -22,9 +22,9 @@ _LOGS = {COLD_START: "cold_start.jsonl", STEP: "metrics.jsonl"}
 _BY_STEP = ("rollouts", "validation", "explorer")
 _CONTENTS = ("run.json", "config.yaml", "report.html", *_LOGS.values(), *_BY_STEP, "checkpoints", "model", "adapter")
 
-# These may differ when a run resumes. A data file may move, since its rows are compared by hash.
+# These may differ when a run resumes. The base model or a data file may move, since it is compared by hash.
 _FREE = (*(f"run.{key}" for key in RunConfig.model_fields if key != "seed"), "memory.", "trackers.", *FREE_KEYS)
-_HASHED = ("data.train", "data.val", "cold_start.data")
+_HASHED = ("model.path", "data.train", "data.val", "cold_start.data")
 
 
 class RunFolder:
@@ -34,9 +34,7 @@ class RunFolder:
         self.checkpoints, self.model = self.path / "checkpoints", self.path / "model"
         self.settings = config.model_dump(mode="json")
         self.code = {key: plugin_file(value) for key, value in _flat(self.settings).items() if is_plugin(value)}
-        self.hashes = hashes | {
-            key: hashlib.sha256(file.read_bytes()).hexdigest() for key, file in self.code.items() if file.is_file()
-        }
+        self.hashes = hashes | {key: _sha256(file) for key, file in self.code.items() if file.is_file()}
 
     def check(self) -> None:
         """Refuse a folder that holds something else, or this run under settings that would change what it learns."""
@@ -47,17 +45,28 @@ class RunFolder:
             return
         if record["format"] > FORMAT:
             raise InputError(f"run.dir: {self.path} was written by a later version of care-rl")
-        if not self.saved() and not self.read_log():
-            return  # it never got going, so there is nothing to lose
-        done, exported = max(by_step(self.checkpoints), default=0), record.get("exported_step", 0)
+        self._check_steps(record)
+        if self.saved() or self.read_log():  # or it never got going, and there is nothing to lose
+            self._check_settings(record)
+
+    def _check_steps(self, record: dict[str, Any]) -> None:
+        done, exported = max(by_step(self.checkpoints), default=-1), record.get("exported_step", -1)
         is_redone = Path(f"{self.checkpoint(STEP, exported)}.damaged").exists() and self.run.steps >= exported
         if exported > done and self.model.exists() and not is_redone:
             raise InputError(
                 f"{self.path} holds the model of step {exported}, but its checkpoint is gone. "
                 f"To train it further, set another run.dir and model.path={self.model}"
             )
+        saves = [line["step"] for line in self.read_log() if "save_seconds" in line]
+        if saves and not self.saved() and not any(self.checkpoints.glob("*.damaged")):  # their disk may be unmounted
+            raise InputError(
+                f"{self.path} saved step {saves[-1]}, but {self.checkpoints} has no checkpoint now. "
+                "Bring them back, or set another run.dir"
+            )
         if done > self.run.steps:
             raise InputError(f"run.steps is {self.run.steps}, but {self.path} is already at step {done}")
+
+    def _check_settings(self, record: dict[str, Any]) -> None:
         before, now = self._settings_before(), _flat(self.settings)
         changes = [
             f"{key} was {before[key]!r} and is now {now[key]!r}"
@@ -99,20 +108,27 @@ class RunFolder:
         write_text(self.path / "config.yaml", yaml.safe_dump(self.settings, sort_keys=False, allow_unicode=True))
         self._cut_log(phase, step if keep_line else step - 1)
         if phase == COLD_START:
-            self._cut_log(STEP, step := -1)
+            self._cut_log(STEP, -1)
+        elif not self.saved():  # a cold start that was given up may have left this
+            (self.path / _LOGS[COLD_START]).unlink(missing_ok=True)
         for kind in _BY_STEP:
             for logged, file in by_step(self.path / kind).items():
-                if logged > step:
+                if phase == COLD_START or logged > step:
                     file.unlink()
 
     @property
     def is_exported(self) -> bool:
         parts = ["model", "adapter"] if self.settings["model"]["lora_rank"] else ["model"]
         is_there = all((self.path / part).is_dir() for part in parts)
-        return is_there and self._record().get("exported_step") == max(by_step(self.checkpoints, STEP))
+        return is_there and self._newest().items() <= self._record().items()
 
     def mark_exported(self) -> None:
-        self._update_record(exported_step=max(by_step(self.checkpoints, STEP)))
+        self._update_record(**self._newest())
+
+    def _newest(self) -> dict[str, Any]:
+        """The step alone does not tell a checkpoint, since a step may be trained again."""
+        step, path = max(by_step(self.checkpoints).items())
+        return {"exported_step": step, "exported_hash": _sha256(path / "checkpoint.json")}
 
     def read_log(self, phase: str = STEP) -> list[dict[str, Any]]:
         """Without a last line that a kill has torn."""
@@ -122,7 +138,7 @@ class RunFolder:
                 lines.append(json.loads(line))
                 int(lines[-1]["step"])
             except (ValueError, KeyError, TypeError):
-                raise InputError(f"{file}, line {number}: this is no step's line; mend it or delete it") from None
+                raise InputError(f"{file}, line {number}: this is no step's line; mend or delete the line") from None
         return lines
 
     def log(self, phase: str, line: dict[str, Any]) -> None:
@@ -158,6 +174,10 @@ class RunFolder:
 
     def _update_record(self, **fields: Any) -> None:
         write_text(self.path / "run.json", json.dumps(self._record() | fields, indent=2))
+
+
+def _sha256(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()
 
 
 def _flat(settings: dict[str, dict[str, Any]]) -> dict[str, Any]:

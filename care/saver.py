@@ -1,6 +1,7 @@
 """A run's checkpoints: which to go on from, when the next is due, and which to keep."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,16 +33,16 @@ class Saver:
         self.first = self.folder.checkpoint(STEP, 0)  # the model after the cold start
         self.saved_at = time.monotonic()
         with world.failing_together(InputError):
-            paths, lines = world.gather((self.folder.saved(), self.folder.read_log()) if world.is_main else ([], []))[0]
+            lines = world.gather(self._saved_lines() if world.is_main else {})[0]
+        paths = list(lines)
         self.latest = paths[-1] if paths else None
         self.resumed = self._verified(paths) if paths else None
         self.reference = None
         if self.resumed and self.resumed.progress.phase == STEP and plan.method.needs_reference and plan.traces:
             self.reference = self.resumed if self.latest == self.first else self._verified_reference()
         self.best: Best | None = None
-        for line in lines:
-            if (path := self.folder.checkpoint(STEP, line["step"])) in paths:
-                self._compare(line, path)
+        for path, line in lines.items():
+            self._compare(line, path)
 
     def restore(self, learner: Learner) -> None:
         with self.world.failing_together(InputError):
@@ -59,7 +60,8 @@ class Saver:
         self._prune()
         with self.world.failing_together(InputError):
             if self.world.is_main and self.latest != self.folder.checkpoint(STEP, self.run.steps):
-                check_space(self.folder.path, _parts(learner))
+                checkpoints = self.folder.checkpoints  # which may be a link to another disk
+                check_space(checkpoints if checkpoints.exists() else self.folder.path, _parts(learner))
 
     def has(self, progress: Progress) -> bool:
         return self.latest == self._path(progress)
@@ -85,6 +87,15 @@ class Saver:
         self._prune()
         self.saved_at = time.monotonic()
         progress.line["save_seconds"] = self.saved_at - started
+
+    def _saved_lines(self) -> dict[Path, dict[str, Any]]:
+        """Each checkpoint's metrics, oldest first. Its own copy may lack a validation, and the log may be gone."""
+        logged = {self.folder.checkpoint(STEP, line["step"]): line for line in self.folder.read_log()}
+        lines = {path: logged.get(path, {}) for path in self.folder.saved()}
+        for path, line in lines.items():
+            with suppress(InputError):  # damage matters only in the one that the run goes on from
+                lines[path] = Checkpoint(path).progress.line | line
+        return lines
 
     def _compare(self, line: dict[str, Any], path: Path) -> bool:
         """Whether this is a new best. Of equals, the earliest stays."""

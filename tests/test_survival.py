@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import hashlib
 import io
 import json
 import os
@@ -18,7 +19,9 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+import torch.distributed as dist
 import yaml
+from PIL import Image
 from processes import Job, Trap
 from safetensors import SafetensorError
 from safetensors.torch import load_file
@@ -26,10 +29,15 @@ from torch.testing import assert_close
 
 from care import evaluate, export, pulse, shards, train
 from care.checkpoint import Checkpoint, checkpoint_at
+from care.config import OptimConfig
+from care.data import Stream, fingerprint, load_problems
 from care.distributed import World
 from care.model import export as model_export
+from care.model.source import Source, locate
+from care.optimizer import AdamW
 from care.policy import Policy
 from care.run_folder import RunFolder
+from care.trackers import Trackers
 
 STEP, UPDATE = "care.trainer.Trainer.step", "care.optimizer.AdamW.step"
 BACKWARD, TOKEN = "care.learner.Learner._backward", "care.sampler._Generation._draw"
@@ -247,6 +255,18 @@ def test_a_bug_on_one_rank_saves_and_shows_its_traceback_once(halfway):
     assert halfway.saved()[-1] == "step-000003"
 
 
+def close_trackers_slowly():
+    break_the_method()
+    Trackers.close = lambda _: time.sleep(2)
+
+
+def test_no_rank_ends_before_rank_0_has_said_why(halfway):
+    job = halfway.start(ranks=2, prepare=close_trackers_slowly)
+    job.processes[1].join(240)  # from which torchrun counts down
+    job.processes[0].join(1)
+    assert job.wait([1]) == [1] and "rank 1 failed" in job.stderr
+
+
 def test_a_signal_to_one_rank_stops_all_and_replicas_are_saved_once(halfway):
     job = halfway.start("memory.shard_ranks=1", ranks=2, traps=[Trap(STEP, 2, (SIGUSR1,), rank=1)])
     assert job.wait() == [128 + SIGUSR1] * 2 and job.stderr.count("\n") == 1, job.stderr
@@ -288,6 +308,28 @@ def test_a_silent_rank_ends_the_others_and_a_slow_one_does_not(halfway):
     job = halfway.start("run.save_every=1", ranks=2, traps=traps, prepare=grow_impatient)
     assert job.wait([0]) == [1] and "has not heard from rank 1" in job.stderr
     assert halfway.saved()[-1] == "step-000003"
+
+
+def attempt(number, file):
+    """As under `torchrun --max-restarts`, the pulse's store is that of the attempt before."""
+    os.environ["TORCHELASTIC_RESTART_COUNT"] = str(number)
+    dist.ProcessGroup.get_group_store = lambda _: dist.FileStore(str(file))
+    grow_impatient() if number else break_the_method()
+
+
+def test_a_restarted_job_hears_nothing_of_the_one_before(halfway, tmp_path):
+    assert halfway.start(ranks=2, prepare=partial(attempt, 0, tmp_path / "store")).wait() == [1, 1]
+    prepare = partial(attempt, 1, tmp_path / "store")
+    job = halfway.start(ranks=2, traps=[Trap(UPDATE, 1, (SIGSTOP,), rank=1)], prepare=prepare)
+    assert job.wait([0]) == [1] and "has not heard from rank 1" in job.stderr
+
+
+def test_ranks_whose_torchrun_is_killed_save_and_end(halfway):
+    job = halfway.start("run.steps=1000", "run.val_every=0", ranks=2)
+    while len(halfway.lines()) < 4 and job.processes[0].is_alive():
+        time.sleep(0.05)
+    job.store = None
+    assert job.wait() == [128 + SIGTERM] * 2 and halfway.saved()[-1] > "step-000002", job.stderr
 
 
 def test_a_second_run_ends_on_all_its_ranks_and_touches_nothing(halfway, unbroken):
@@ -398,11 +440,40 @@ def test_the_newest_the_best_and_the_reference_are_kept(run, monkeypatch):
     monkeypatch.setattr("care.loop.validate", validate)
     settings = [*run.arguments, "run.keep_best=true", "run.val_every=1", "run.save_every=3"]
     train.main([*settings, "run.steps=4"])
+    own = shutil.copytree(run.folder / "checkpoints/step-000003", run.folder / "checkpoints/step-1")
     train.main([*settings, "run.steps=7"])
+    own.rename(run.folder / "a user's own copy")
     assert run.saved() == [f"step-00000{step}" for step in (0, 2, 6, 7)]
     assert [line["step"] for line in run.lines() if "save_seconds" in line] == [0, 1, 2, 3, 4, 6, 7]
     assert not (run.folder / "checkpoints/step-000000/optimizer").exists()
     assert {path.suffix for path in run.folder.glob("checkpoints/*/**/*.*")} == {".json", ".safetensors"}
+    (run.folder / "metrics.jsonl").unlink()
+    train.main([*settings, "run.steps=7"])
+    assert "step-000002" in run.saved()
+
+
+def test_checkpoints_that_are_out_of_reach_do_not_start_the_run_again(halfway, unbroken, tmp_path, monkeypatch):
+    shutil.rmtree(halfway.folder / "model")  # as in a run that has not finished
+    link, disk = halfway.folder / "checkpoints", tmp_path / "scratch"
+    away = link.rename(tmp_path / "not mounted")
+    link.symlink_to(disk)
+    before = halfway.files()
+    assert "saved step 2, but" in halfway.refusal() and halfway.files() == before
+
+    away.rename(disk)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(total=10**9, free=10**9 * (path == link)))
+    train.main(halfway.arguments)
+    assert halfway.saved()[-1] == "step-000004" and halfway.result()[1:3] == unbroken.result()[1:3]
+
+
+def test_the_model_of_a_cold_start_alone_is_not_taken_for_another_runs(run):
+    run.arguments += ["run.steps=0", "data.val=null"]
+    train.main(run.arguments)
+    shutil.rmtree(run.folder / "checkpoints")
+    assert "holds the model of step 0" in run.refusal("cold_start.lr=1e-2")
+    shutil.rmtree(run.folder / "model")
+    train.main([*run.arguments, "cold_start.steps=0"])
+    assert not (run.folder / "cold_start.jsonl").exists()
 
 
 def test_no_step_leaves_anything_in_memory(run, monkeypatch):
@@ -420,10 +491,14 @@ def test_no_step_leaves_anything_in_memory(run, monkeypatch):
     assert counts[0][torch.Tensor] and not counts[1] - counts[0]
 
 
-def test_a_finished_run_is_not_exported_again(halfway):
+def test_a_finished_run_is_exported_again_only_if_its_last_step_is_trained_again(halfway):
     before = (halfway.folder / "model").stat().st_ino
     train.main([*halfway.arguments, "run.steps=2"])
     assert (halfway.folder / "model").stat().st_ino == before
+    last, model = halfway.folder / "checkpoints/step-000002", halfway.files("model/*")
+    last.rename(f"{last}.damaged")
+    halfway.finish("run.steps=2", "memory.precision=bf16")
+    assert halfway.files("model/*") != model
 
 
 def test_a_reward_that_was_mended_is_named_and_can_be_accepted(run, tmp_path, capsys):
@@ -467,6 +542,8 @@ def test_any_checkpoint_exports_and_evaluates(run, qwen, tmp_path, monkeypatch, 
             export.main([str(path), *arguments])
     export.main([str(path), "--out", str(tmp_path / "new"), "--base", str(moved)])
     assert Run(run.config, tmp_path / "new").files("model/*") == Run(run.config, tmp_path / "out").files("model/*")
+    train.main([*run.arguments, f"model.path={moved}"])  # the run, too, goes on with a base that has moved
+    assert run.saved()[-1] == "step-000004"
 
 
 def test_format_1_still_opens(qwen):
@@ -482,3 +559,30 @@ def test_format_1_still_opens(qwen):
     names = {f"decoder.layers.0.{name}.weight" for name in [*layer, "input_layernorm", "post_attention_layernorm"]}
     names |= {"decoder.embed_tokens.weight", "decoder.norm.weight", "head.weight", *checkpoint.tensors("weights")}
     assert names <= dict(qwen.fresh_model(lora=checkpoint.base.lora).named_parameters()).keys()
+    assert AdamW({"w": weight}, OptimConfig()).state.keys() == {"steps", "mean.w", "square.w"}
+
+
+def test_what_a_run_folder_records_keeps_its_meaning(tmp_path):
+    """If one of these changes, every earlier run is refused, or goes on from another place in its data."""
+    (tmp_path / "model.safetensors").write_bytes(bytes(range(251)) * 5000)
+    assert Source(str(tmp_path), tmp_path, None, None).fingerprint()[:16] == "b092da73665fe70b"
+    Image.new("RGB", (8, 8)).save(tmp_path / "a.bmp")
+    rows = [{"question": f"{n}?", "answer": "B", "choices": ["x", "y"], "images": ["a.bmp"], "n": n} for n in range(5)]
+    (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    problems = load_problems(str(tmp_path / "rows.jsonl"), "train")
+    assert fingerprint(problems)[:16] == "0ec93ec8aba27478"
+    stream = Stream(problems, 4, seed=1)
+    stream.position = 8
+    assert [problem.question for problem in stream.draw()] == ["3?", "2?", "4?", "1?"]
+
+
+@pytest.mark.parametrize(
+    ("name", "words", "weights"), [("tiny", "b9612103932f0f17", -3.568), ("lab", "7f25a40601c53416", -0.834)]
+)
+def test_a_builtin_name_builds_what_it_always_has(name, words, weights):
+    """Checkpoints hold only the name. The tokens come from the generated tasks and the default prompt."""
+    folder = locate(f"builtin:{name}").folder
+    learned = json.loads((folder / "tokenizer.json").read_bytes())["model"]
+    assert hashlib.sha256(json.dumps([learned["vocab"], learned["merges"]]).encode()).hexdigest()[:16] == words
+    flat = torch.cat([each.flatten() for _, each in sorted(load_file(folder / "model.safetensors").items())]).double()
+    assert (flat @ torch.arange(len(flat)).double().sin()).item() == pytest.approx(weights, abs=0.01)
