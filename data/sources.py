@@ -153,7 +153,7 @@ def _shares(parts: list[Part], source: str) -> Sequence[float | None]:
 
 
 def _generate(part: Part, split: str, seed: int, source: str) -> list[Problem]:
-    """No picture of one split appears in another."""
+    """Each split draws its pictures from seeds of its own."""
     task = part.location.removeprefix(GENERATED).strip()
     if task not in TASKS:
         raise DataError(f"{source}: the generated tasks are {', '.join(TASKS)}")

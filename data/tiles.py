@@ -17,10 +17,14 @@ _COLOURS = {"red": "#f00", "blue": "#00f", "green": "#0f0", "yellow": "#ff0", "p
 _WORDS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 
 
-def scene(rng: random.Random) -> Scene:
-    """Pictures with few tiles are what gets a new model started on reading them."""
-    tiles = {colour: rng.randint(1, 9) for colour in rng.sample(list(_COLOURS), rng.randint(1, 6))}
+def scene(rng: random.Random, fewest: int = 4, most: int = 6) -> Scene:
+    tiles = {colour: rng.randint(1, 9) for colour in rng.sample(list(_COLOURS), rng.randint(fewest, most))}
     return partial(_draw, tiles), [_question(length, tiles, rng) for length in range(1, min(len(tiles), 5) + 1)[-2:]]
+
+
+def easy_scene(rng: random.Random) -> Scene:
+    """Pictures with few tiles are what gets a new model started on reading them."""
+    return scene(rng, 1, 3)
 
 
 def _question(length: int, tiles: dict[str, int], rng: random.Random) -> Question:

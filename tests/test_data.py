@@ -110,7 +110,7 @@ def test_the_fingerprint_notices_another_picture_under_the_same_name(tmp_path):
     assert fingerprint(problems) != before
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", sorted(TASKS.keys() - {"easy_tiles"}))  # there are only 54 pictures of one tile
 def test_generated_tasks_are_seeded_and_hold_pictures_out(task):
     def pixels(split, seed=0):
         return {draw().tobytes() for draw in {p.images[0] for p in generate(task, split, 12, seed)}}

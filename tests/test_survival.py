@@ -577,12 +577,15 @@ def test_what_a_run_folder_records_keeps_its_meaning(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "words", "weights"), [("tiny", "b9612103932f0f17", -3.568), ("lab", "7f25a40601c53416", -0.834)]
+    ("name", "words", "weights"),
+    [
+        ("tiny", "b9612103932f0f17", "4c931acd77ad4e65"),
+        ("lab", "453ddd50e04009bb", "65471533dbb92b6d"),
+    ],
 )
 def test_a_builtin_name_builds_what_it_always_has(name, words, weights):
     """Checkpoints hold only the name. The tokens come from the generated tasks and the default prompt."""
     folder = locate(f"builtin:{name}").folder
     learned = json.loads((folder / "tokenizer.json").read_bytes())["model"]
     assert hashlib.sha256(json.dumps([learned["vocab"], learned["merges"]]).encode()).hexdigest()[:16] == words
-    flat = torch.cat([each.flatten() for _, each in sorted(load_file(folder / "model.safetensors").items())]).double()
-    assert (flat @ torch.arange(len(flat)).double().sin()).item() == pytest.approx(weights, abs=0.01)
+    assert locate(f"builtin:{name}").fingerprint()[:16] == weights

@@ -6,11 +6,14 @@ checkpoints hold only the name, so what a name builds must never change.
 
 import atexit
 import json
+import math
 import shutil
 import tempfile
+import zlib
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors.torch import save_file
 from tokenizers import pre_tokenizers, trainers
@@ -20,7 +23,7 @@ from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import Qwen2VLIm
 from ..data import generate
 from ..prompting import PromptConfig
 
-_TASKS = {"tiny": ("charts", "geometry"), "lab": ("tiles",)}
+_TASKS = {"tiny": ("charts", "geometry"), "lab": ("tiles", "easy_tiles")}
 _SPECIAL = ["<|im_start|>", "<|im_end|>", "<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"]
 _TEMPLATE = (
     "{% for message in messages %}<|im_start|>{{ message.role }}\n"
@@ -49,7 +52,6 @@ def tiny_folder(name: str = "tiny") -> Path:
             "rope_parameters": {"rope_type": "default", "rope_theta": 1000.0, "mrope_section": [4, 4, 4]},
             "bos_token_id": None,
             "eos_token_id": stop,
-            "initializer_range": 0.05,
         },
         vision_config={
             "depth": 2 if name == "tiny" else 1,
@@ -66,14 +68,23 @@ def tiny_folder(name: str = "tiny") -> Path:
         vision_start_token_id=vision_start,
         vision_end_token_id=vision_end,
     )
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
-        weights = Qwen2_5_VLForConditionalGeneration(config).state_dict()
+    with torch.device("meta"):
+        shapes = Qwen2_5_VLForConditionalGeneration(config).state_dict()
+    weights = {key: _initial(key, weight.shape) for key, weight in shapes.items()}
     save_file(weights, folder / "model.safetensors")  # a model's save_pretrained would write on rank 0 alone
     config.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     Qwen2VLImageProcessorPil().save_pretrained(folder)
     return folder
+
+
+def _initial(name: str, shape: torch.Size) -> torch.Tensor:
+    """The same bits on any processor and in any release, which neither torch's draws nor normal ones promise."""
+    if len(shape) == 1:
+        return torch.zeros(shape) if name.endswith("bias") else torch.ones(shape)
+    deviation = 0.02 if "visual" in name else 0.05
+    uniform = np.random.RandomState(zlib.crc32(name.encode())).random_sample(shape)
+    return torch.from_numpy((uniform - 0.5) * (math.sqrt(12) * deviation)).float()
 
 
 def _tokenizer(tasks: tuple[str, ...]) -> Qwen2Tokenizer:

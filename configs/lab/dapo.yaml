@@ -7,4 +7,4 @@ method:
   name: dapo
 
 optim:
-  lr: 5e-5
+  lr: 2e-5

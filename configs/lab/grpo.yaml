@@ -17,12 +17,12 @@ prompt:
   repair_cue: " Wait, again:"
 
 data:
-  train: generated:tiles@rl,pictures=4000
-  val: generated:tiles,pictures=400
+  train: generated:tiles@rl,pictures=2000
+  val: generated:tiles,pictures=300
   prompts_per_step: 16
 
 cold_start:
-  data: generated:tiles,pictures=4000
+  data: generated:easy_tiles,pictures=1400 + generated:tiles,pictures=1200
   steps: 300
   prompts_per_step: 16
   lr: 2e-3
@@ -36,6 +36,6 @@ sampling:
   max_tokens: 56
 
 optim:
-  lr: 5e-5
+  lr: 2e-5
   beta2: 0.95
   updates_per_step: 2
