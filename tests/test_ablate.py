@@ -37,7 +37,7 @@ def test_the_lab_configs_differ_only_in_the_method_and_its_rate():
 
 
 def test_the_lab_tasks_traces_add_up_and_its_mistakes_do_not():
-    problems = generate("tiles", "train", pictures=200, seed=0)
+    problems = [*generate("tiles", "train", 100, seed=0), *generate("easy_tiles", "train", 100, seed=0)]
     assert {problem.extra["kind"] for problem in problems} == {"one", "two", "three", "four", "five"}
     for problem in problems:
         tiles = problem.images[0].args[0]
