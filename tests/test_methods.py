@@ -215,6 +215,13 @@ def test_the_answers_share_of_the_credit_under_each_weighting(qwen, how, shares)
     assert [sample.weights.max() for sample in batch.samples] == pytest.approx(shares, abs=1e-5)
 
 
+def test_further_positives_join_a_subgroup_that_has_a_failure(qwen):
+    groups = [[LONG, RIGHT, WRONG, LONG, WRONG], [RIGHT] * 5]
+    batch, _ = collect(qwen, [groups], "method.repair=false", "method.positives=2")
+    assert roles(batch) == ["positive", "anchor", "negative", "unused", "negative", "anchor", *["unused"] * 4]
+    assert advantages(batch) == [1.1547, 1.1547, -0.5774, 0, -0.5774, *[0] * 5]  # z = ±1, and √(4/3)
+
+
 def test_without_the_rescale(qwen):
     assert advantages(collect(qwen, [[[RIGHT, WRONG]]], "method.repair=false", "method.rescale=false")[0]) == [1, -0.5]
 

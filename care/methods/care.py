@@ -20,6 +20,7 @@ from .base import GroupKeys, Method
 class CARE(Method):
     class Keys(GroupKeys):
         negatives: int = Field(default=4, ge=1)  # K
+        positives: int = Field(default=1, ge=1)  # the anchor among them
         nearest: int = Field(default=6, ge=1)  # M
         negative_scale: float = Field(default=0.5, ge=0)  # s
         selection: Literal["nearest", "random", "mixed", "farthest"] = "nearest"
@@ -79,7 +80,10 @@ class CARE(Method):
         group[first].notes["role"] = "anchor" if group[first].correct else "pseudo_anchor"
         for index in others:
             group[index].notes["role"] = "negative"
-        return [group[index] for index in (first, *others)]
+        further = [rollout for rollout in group if others and rollout.correct and rollout is not group[first]]
+        return [group[index] for index in (first, *others)] + [
+            _cast(r, "positive") for r in further[: keys.positives - 1]
+        ]
 
     def repair(self, policy: Policy, subgroups: list[list[Rollout]]) -> list[Rollout]:
         """Step 3, for all subgroups in one call of the sampler. Each repair takes its negative's place."""

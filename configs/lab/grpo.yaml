@@ -3,8 +3,8 @@
 run:
   dir: runs/lab/grpo
   steps: 1000
-  max_decoded_tokens: 400000 # this is what ends the run, so every method has the same budget
-  val_every: 20
+  max_decoded_tokens: 1000000 # this is what ends the run, so every method has the same budget
+  val_every: 30
   save_every: 0
   keep_best: false
 
@@ -18,16 +18,16 @@ prompt:
 
 data:
   train: generated:tiles@rl,pictures=2000
-  val: generated:tiles,pictures=300
+  val: generated:tiles,pictures=400
   prompts_per_step: 16
 
 cold_start:
-  data: generated:easy_tiles,pictures=1400 + generated:tiles,pictures=1200
-  steps: 300
+  data: generated:easy_tiles,pictures=1900 + generated:tiles,pictures=1600
+  steps: 400
   prompts_per_step: 16
   lr: 2e-3
   warmup_steps: 20
-  decay_steps: 300
+  decay_steps: 400
 
 method:
   name: grpo
@@ -39,3 +39,6 @@ optim:
   lr: 2e-5
   beta2: 0.95
   updates_per_step: 2
+
+memory:
+  sampler_rows: 256

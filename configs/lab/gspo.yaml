@@ -7,4 +7,4 @@ method:
   name: gspo
 
 optim:
-  lr: 2e-5
+  lr: 4e-5

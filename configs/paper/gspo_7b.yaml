@@ -1,0 +1,11 @@
+# A baseline for paper/care_7b: the same start, data, batch, group and rate. Estimated, never run: 46 to 84 H100-hours.
+extends: care_7b.yaml
+
+run:
+  dir: runs/paper/gspo_7b
+
+method:
+  name: gspo
+  clip_low: 3e-4
+  clip_high: 4e-4
+  kl: 0
