@@ -1,4 +1,4 @@
-# The four methods in the lab, each at its best rate on seeds 0 and 1. About 16 minutes on two cores.
+# The four methods in the lab, each at its best rate on seeds 0 and 1. About 18 minutes on two cores.
 seeds: [10, 11, 12, 13, 14]
 
 variants:

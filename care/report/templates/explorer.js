@@ -5,7 +5,8 @@ const KINDS = {
 // In the order in which they are laid out. A role that is not here is shown by its own name.
 const ROLES = new Map([
   ["anchor", "Anchor"], ["pseudo_anchor", "Pseudo-anchor"], ["replaced", "Nearest miss"],
-  ["repaired", "Its repair"], ["repair_failed", "Its repair"], ["negative", "Near miss"], ["unused", "Not chosen"],
+  ["repaired", "Its repair"], ["repair_failed", "Its repair"], ["negative", "Near miss"], ["positive", "Also right"],
+  ["unused", "Not chosen"],
 ]);
 const SOURCES = { kept: "kept from the miss", cue: "the cue", given: "given", omitted: "left out of the report" };
 const SHOWN = 6; // replies, before the rest are folded away
