@@ -3,6 +3,8 @@ run:
   dir: runs/quickstart
   steps: 56
   save_every: 14
+  keep_checkpoints: 1 # each takes 2 GB
+  keep_best: false
   val_every: 28
 
 model:
