@@ -29,6 +29,12 @@ def load_config(name: str, overrides: Sequence[str] = ()) -> Config:
     return config
 
 
+def bundled_configs() -> list[str]:
+    """The top folder's first. Sweeps lie among them, and are no configs."""
+    files = [*sorted(BUNDLED.glob("*.yaml")), *sorted(BUNDLED.glob("*/*.yaml"))]
+    return [file.relative_to(BUNDLED).with_suffix("").as_posix() for file in files if file.parent.name != "sweeps"]
+
+
 def _method_section(before: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """One method's own keys mean nothing to another, and should not stop a switch."""
     if not changes:
@@ -42,8 +48,7 @@ def _read(name: str, extended_by: tuple[Path, ...] = ()) -> Tree:
     file = next((f for f in (folder / Path(name).expanduser(), BUNDLED / f"{name}.yaml") if f.is_file()), None)
     if file is None:
         name = f"{extended_by[-1]}: extends: {name}" if extended_by else name
-        bundled = sorted(file.relative_to(BUNDLED).with_suffix("").as_posix() for file in BUNDLED.rglob("*.yaml"))
-        raise InputError(f"{name}: no such config file; the bundled ones are {', '.join(bundled)}")
+        raise InputError(f"{name}: no such config file; the bundled ones are {', '.join(bundled_configs())}")
     if any(map(file.samefile, extended_by)):
         raise InputError(f"{extended_by[-1]}: extends: {name} leads in a circle")
     tree = parse_yaml(file.read_bytes(), name)

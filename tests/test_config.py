@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from care.config import MemoryConfig, Schedule
-from care.config_file import BUNDLED, load_config
+from care.config_file import bundled_configs, load_config
 from care.errors import InputError
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -25,10 +25,10 @@ def test_defaults_and_overrides(tmp_path):
     assert (config.method.name, config.method.reasoning_floor, config.method.rescue_strength) == ("care", 0.5, 0)
 
 
-@pytest.mark.parametrize("file", sorted(BUNDLED.rglob("*.yaml")), ids=lambda file: file.stem)
+@pytest.mark.parametrize("name", bundled_configs())
 @pytest.mark.parametrize("method", ["care", "grpo", "sft"])
-def test_bundled_configs_take_any_method(file, method):
-    assert load_config(str(file), [f"method.name={method}"]).method.name == method
+def test_bundled_configs_take_any_method(name, method):
+    assert load_config(name, [f"method.name={method}"]).method.name == method
 
 
 @pytest.mark.parametrize(
