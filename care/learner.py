@@ -67,7 +67,7 @@ class Learner:
         with torch.no_grad():
             for micro in self._polled([micro for micros, _ in plans[1:] for micro in micros]):
                 micro.old_logprobs = self._logprobs(self.replica, micro) if micro.samples else None
-            if self.reference:
+            if self.reference and any(self.world.gather(any(sample.term.kl for sample in samples))):
                 self.replica.follow(self._gathered(self.reference))
                 for micro in self._polled([micro for micros, _ in plans for micro in micros]):
                     if any(sample.term.kl for sample in micro.samples):

@@ -146,6 +146,14 @@ def test_several_updates_use_the_old_policy_and_denominators_of_their_own(qwen):
         assert_close(ours, theirs, atol=1e-5, rtol=0)
 
 
+def test_the_reference_is_not_loaded_for_a_step_with_no_kl(qwen, monkeypatch):
+    learner, loads = learner_for(qwen.fresh_model()), []
+    learner.set_reference()
+    monkeypatch.setattr(learner.replica, "follow", loads.append)
+    learner.update(varied_samples(qwen), lr=0.0)
+    assert len(loads) == 1  # the new weights
+
+
 def test_no_work_for_rollouts_with_no_gradient(qwen):
     learner, rows = learner_for(qwen.fresh_model()), []
     learner.model.decoder.register_forward_hook(lambda _, args, __: rows.append(len(args[0])))
