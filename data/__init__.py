@@ -2,11 +2,12 @@
 
 from .generated import generate
 from .images import PictureError, image_bytes, load_image
-from .problem import DataError, Problem, RowError
+from .problem import Check, DataError, Problem, RowError
 from .sources import fingerprint, load_problems
 from .stream import Stream
 
 __all__ = [
+    "Check",
     "DataError",
     "PictureError",
     "Problem",

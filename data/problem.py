@@ -1,7 +1,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from PIL import Image
 
@@ -23,6 +23,13 @@ def stop(error: DataError) -> NoReturn:
     raise error from None
 
 
+class Check(NamedTuple):
+    """A short question on what the picture shows."""
+
+    question: str
+    answer: str
+
+
 @dataclass(frozen=True, slots=True)
 class Problem:
     id: str
@@ -32,6 +39,7 @@ class Problem:
     choices: tuple[str, ...] | None = None
     aliases: tuple[str, ...] = ()  # other answers that are right too
     system: str | None = None  # the row's own system message
+    checklist: tuple[Check, ...] = ()  # what must be seen before the question can be answered
 
     # For SFT: either `reasoning`, which is wrapped in the run's answer style, or a whole `response`, used as it is.
     reasoning: str | None = None
@@ -55,6 +63,7 @@ class Problem:
         return {
             **self.extra,
             **{name: text for name, text in optional.items() if text},
+            **({"checklist": [check._asdict() for check in self.checklist]} if self.checklist else {}),
             "id": self.id,
             "question": self.question,
             "answer": self.answer or self.extra.get("answer"),  # one that is not text, such as a box, is kept there

@@ -103,6 +103,8 @@ def fingerprint(problems: Sequence[Problem]) -> str:
     for p in problems:
         texts = p.id, p.system, p.question, p.golds, p.choices, p.reasoning, p.response, p.mistake
         digest.update(ascii((texts, p.weight, sorted(p.extra.items()), [*map(identity, p.images)])).encode())
+        if p.checklist:
+            digest.update(ascii([*map(tuple, p.checklist)]).encode())
     return digest.hexdigest()
 
 
