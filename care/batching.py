@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .data import Problem
 from .distributed import World
+from .loss import SequenceClip
 from .model.vlm import Targets
 from .packing import Packed, Tokens, pack, rows_needed, split
 from .rollout import Prompt, Sample
@@ -76,7 +77,9 @@ def _bare(sample: Sample) -> Sample:
 
 
 def _needed(sample: Sample) -> np.ndarray:
-    return (sample.weights * sample.rollout.advantage != 0) | (sample.term.kl > 0)
+    """The KL and a sequence's ratio are over all of its tokens, those without credit too."""
+    credited = sample.weights * sample.rollout.advantage != 0
+    return credited | (sample.term.kl > 0 or (isinstance(sample.term, SequenceClip) and credited.any()))
 
 
 def _places(sample: Sample) -> np.ndarray:

@@ -42,10 +42,15 @@ class TokenClip:
 
 
 class SequenceClip(TokenClip):
-    """GSPO: every token has its rollout's ratio, exp(mean log ρ), so a rollout is clipped whole or not at all."""
+    """GSPO: every token has its rollout's ratio, exp(mean log ρ), so a rollout is clipped whole or not at all.
+
+    Each token keeps its own gradient, as in the paper's GSPO-token. Under equal weights that changes nothing; under
+    others, a gradient through the mean would spread the credit evenly again.
+    """
 
     def ratio(self, log_ratio: Tensor) -> Tensor:
-        return _bounded(log_ratio.mean()).exp().expand_as(log_ratio)
+        fixed = log_ratio.detach()
+        return (_bounded(fixed.mean()) + (log_ratio - fixed)).exp()
 
 
 @dataclass(frozen=True)

@@ -146,6 +146,20 @@ def test_several_updates_use_the_old_policy_and_denominators_of_their_own(qwen):
         assert_close(ours, theirs, atol=1e-5, rtol=0)
 
 
+def test_a_sequences_ratio_takes_in_its_tokens_without_credit(qwen):
+    learner, stock = learner_for(qwen.fresh_model()), copy.deepcopy(qwen.stock)
+    first, rollout = (each for (each,) in qwen.policy(stop_ids=[]).sample(mixed_problems()[:2], 1))
+    first.advantage, rollout.advantage = 1.0, -1.0
+    samples = [Sample(each, SequenceClip(low=1), np.eye(each.length)[2]) for each in (first, rollout)]
+    sizes = iter([0.02, 0])
+    learner.optimizer.step = lambda lr: nudge(qwen, learner, stock, next(sizes))
+    log_ratio = -qwen.stock_logprobs(rollout, stock)
+    loss = learner.update(samples, lr=0.0, updates=2)["loss"][1]
+    log_ratio = (log_ratio + qwen.stock_logprobs(rollout, stock)).detach()
+    assert loss == pytest.approx(log_ratio.mean().exp().item(), abs=1e-4)
+    assert abs(loss - log_ratio[2].exp()) > 1e-2
+
+
 def test_the_reference_is_not_loaded_for_a_step_with_no_kl(qwen, monkeypatch):
     learner, loads = learner_for(qwen.fresh_model()), []
     learner.set_reference()

@@ -46,6 +46,13 @@ def test_a_sequence_has_the_geometric_mean_of_its_ratios_and_is_clipped_whole():
     assert values_and_slopes(term, [1.0, 4.0], -1) == pytest.approx([2, 2, 1, 1])
 
 
+@pytest.mark.parametrize("term", [TokenClip(), SequenceClip(), Cispo(), Sapo()])
+def test_on_policy_each_token_gets_the_credit_of_its_own_weight(term):
+    logprobs, weights = -torch.ones(3, requires_grad=True), torch.tensor([0.0, 0.25, 0.75])
+    (slopes,) = torch.autograd.grad((weights * term(logprobs, logprobs.detach(), -2)).sum(), logprobs)
+    assert slopes.tolist() == pytest.approx([0, 0.5, 1.5])
+
+
 def test_kl_estimate():
     estimate = kl_estimate(torch.tensor([-1.0, -2.0]), torch.tensor([-1.0, -1.0]))
     assert estimate.tolist() == pytest.approx([0, math.e - 2])
