@@ -33,6 +33,7 @@ from care.config import OptimConfig
 from care.data import Stream, fingerprint, load_problems
 from care.distributed import World
 from care.model import export as model_export
+from care.model import tiny
 from care.model.source import Source, locate
 from care.optimizer import AdamW
 from care.policy import Policy
@@ -544,6 +545,16 @@ def test_any_checkpoint_exports_and_evaluates(run, qwen, tmp_path, monkeypatch, 
     assert Run(run.config, tmp_path / "new").files("model/*") == Run(run.config, tmp_path / "out").files("model/*")
     train.main([*run.arguments, f"model.path={moved}"])  # the run, too, goes on with a base that has moved
     assert run.saved()[-1] == "step-000004"
+
+
+def test_a_builtin_models_folder_goes_once_its_process_is_dead(tmp_path, monkeypatch):
+    monkeypatch.setattr(tiny.tempfile, "tempdir", str(tmp_path))
+    dead, starting, live = tmp_path / "care-builtin-dead", tmp_path / "care-builtin-starting", tiny._own_folder()
+    for folder in (dead, starting):
+        folder.mkdir()
+    for folder in (dead, live):
+        (folder / "config.json").touch()
+    assert {tiny._own_folder(), starting, live} == set(tmp_path.iterdir())
 
 
 def test_format_1_still_opens(qwen):

@@ -5,11 +5,14 @@ checkpoints hold only the name, so what a name builds must never change.
 """
 
 import atexit
+import fcntl
 import json
 import math
+import os
 import shutil
 import tempfile
 import zlib
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 
@@ -37,8 +40,7 @@ _TEMPLATE = (
 @cache
 def tiny_folder(name: str = "tiny") -> Path:
     """The same model every time, in a folder that lasts as long as the process."""
-    folder = Path(tempfile.mkdtemp(prefix="care-tiny-"))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    folder = _own_folder()
     tokenizer = _tokenizer(_TASKS[name])
     _, stop, vision_start, vision_end, image, video = tokenizer.convert_tokens_to_ids(_SPECIAL)
     config = Qwen2_5_VLConfig(
@@ -75,6 +77,21 @@ def tiny_folder(name: str = "tiny") -> Path:
     config.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     Qwen2VLImageProcessorPil().save_pretrained(folder)
+    return folder
+
+
+def _own_folder() -> Path:
+    """A process that is killed cannot remove its folder. It does let go of its lock, and so the next one can."""
+    folder = Path(tempfile.mkdtemp(prefix="care-builtin-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    with suppress(OSError):  # the file system may have no locks
+        fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX)
+    for other in folder.parent.glob("care-builtin-*"):
+        with suppress(OSError), ExitStack() as closing:
+            if (other / "config.json").is_file():  # before it has files, it may be yet to be locked
+                closing.callback(os.close, descriptor := os.open(other, os.O_RDONLY))
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(other)
     return folder
 
 
