@@ -75,6 +75,7 @@ class ColdStartConfig(Schedule):
     data: Sources | None = None
     prompts_per_step: int = Field(default=8, ge=1)
     lr: float = Field(default=1e-5, gt=0)
+    probes: bool | None = None  # teach the answers to checklists too; by default, if the method asks for them
 
 
 class SamplingConfig(Section):
@@ -147,3 +148,9 @@ class Config(Section):
     optim: OptimConfig = OptimConfig()
     memory: MemoryConfig = MemoryConfig()
     trackers: TrackersConfig = TrackersConfig()
+
+    @model_validator(mode="after")
+    def _cold_start_suits_the_method(self) -> Self:
+        if self.cold_start.probes is None:
+            self.cold_start = self.cold_start.model_copy(update={"probes": self.method.asks_checklists})
+        return self

@@ -15,6 +15,7 @@ import numpy as np
 
 from .data import PictureError, Problem, load_image
 from .distributed import World
+from .metrics import first_attempts, is_probe
 from .rollout import Batch, Rollout
 
 GROUPS = 4  # of a step
@@ -22,7 +23,7 @@ ROLLOUTS = 17  # of a group: 16 and a repair
 PICTURES = 4
 SIDE = 512  # pixels
 TOKENS = 5000  # of a rollout. Past this, and past as many characters of a question, the middle is left out
-KINDS = ("repaired", "repair_failed", "mixed", "all_wrong", "all_right")  # the more telling first
+KINDS = ("repaired", "repair_failed", "mixed", "probe_only", "all_wrong", "all_right")  # the more telling first
 
 
 def is_sampled(step: int) -> bool:
@@ -55,12 +56,16 @@ def group_lines(step: int, batch: Batch, cue: str, world: World) -> list[dict[st
 def _kind(group: list[Rollout]) -> str:
     if retries := [rollout.correct for rollout in group if rollout.is_retry]:
         return "repaired" if any(retries) else "repair_failed"
-    right = [rollout.correct for rollout in group]
+    if all(map(is_probe, group)):
+        return "probe_only"
+    right = [rollout.correct for rollout in first_attempts(group)]
     return "all_right" if all(right) else "mixed" if any(right) else "all_wrong"
 
 
 def _group(group: list[Rollout], weights: dict[Rollout, Any], cue: str) -> dict[str, Any]:
-    problem, attempts = group[0].problem, [rollout for rollout in group if not rollout.is_retry]
+    attempts = first_attempts(group)
+    problem = (attempts or group)[0].problem  # a probe's own is its checklist
+    checks = problem.checklist if attempts and any(map(is_probe, group)) else ()
     shown = sorted(group, key=lambda rollout: (rollout.notes.get("role") == "unused", -abs(rollout.advantage)))
     return {
         "problem_id": problem.id,
@@ -68,6 +73,7 @@ def _group(group: list[Rollout], weights: dict[Rollout, Any], cue: str) -> dict[
         "question": _shortened(problem.question),
         "choices": [_shortened(choice) for choice in problem.choices or ()],
         "answer": _shortened(problem.answer),
+        **({"checklist": [[_shortened(text) for text in check] for check in checks]} if checks else {}),
         "pictures": list(_thumbnails(problem)),
         "attempts": len(attempts),
         "right": sum(bool(rollout.correct) for rollout in attempts),

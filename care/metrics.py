@@ -8,10 +8,20 @@ from typing import Any
 from .distributed import World
 from .rollout import Batch, Rollout
 
+PROBE = "probe"  # the role of a reply to a checklist, which is no attempt at the problem
+
+
+def is_probe(rollout: Rollout) -> bool:
+    return rollout.notes.get("role") == PROBE
+
+
+def first_attempts(rollouts: Sequence[Rollout]) -> list[Rollout]:
+    return [rollout for rollout in rollouts if not rollout.is_retry and not is_probe(rollout)]
+
 
 def batch_metrics(batch: Batch) -> dict[str, list[float]]:
     """Means are over first attempts: a retry, such as a repair, would bias them."""
-    attempts = [rollout for rollout in batch.rollouts if not rollout.is_retry]
+    attempts, probes = first_attempts(batch.rollouts), list(filter(is_probe, batch.rollouts))
     outcomes = defaultdict(set)
     for rollout in attempts:
         outcomes[rollout.problem.id].add(rollout.correct)
@@ -23,6 +33,8 @@ def batch_metrics(batch: Batch) -> dict[str, list[float]]:
         "cut_off": [not rollout.stopped for rollout in attempts],
         "mixed_groups": [len(seen) > 1 for seen in outcomes.values()],
         "wrong_groups": [not any(seen) for seen in outcomes.values()],
+        "perception": [rollout.reward for rollout in probes],
+        "probe_well_formed": [rollout.well_formed for rollout in probes],
     }
     for rollout in attempts:
         for name, value in rollout.parts.items():
@@ -43,13 +55,14 @@ def totals(batch: Batch, world: World) -> dict[str, float]:
     signals = [
         (abs(sample.rollout.advantage) * float(abs(sample.weights).sum()), sample.rollout)
         for sample in batch.samples
-        if len(sample.rollout.logprobs)  # a trace is neither a success nor a failure
+        if len(sample.rollout.logprobs) and not is_probe(sample.rollout)  # these neither solve a problem nor fail to
     ]
     own: dict[str, Sequence[float]] = {
         "all": [signal for signal, _ in signals],
         "failures": [signal for signal, rollout in signals if not rollout.correct],
         "repairs": [signal for signal, rollout in signals if rollout.correct and rollout.is_retry],
         "lengths": [rollout.length for rollout in batch.rollouts if rollout.is_retry],
+        "probes": [rollout.length for rollout in batch.rollouts if is_probe(rollout)],
     }
     ranks = world.gather(own)
     sums = {name: math.fsum(value for each in ranks for value in each[name]) for name in own}
@@ -57,7 +70,7 @@ def totals(batch: Batch, world: World) -> dict[str, float]:
     if repairs := sum(len(each["lengths"]) for each in ranks):
         line |= {"repairs": repairs, "repair_tokens": int(sums["lengths"])}
         line["signal_repairs"] = sums["repairs"] / (sums["all"] or 1)
-    return line
+    return line | ({"probe_tokens": int(sums["probes"])} if sums["probes"] else {})
 
 
 def rollout_lines(step: int, rollouts: Sequence[Rollout], world: World) -> list[dict[str, Any]]:

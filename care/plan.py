@@ -47,7 +47,8 @@ def make_plan(config: Config, world: World, dry_run: bool = False) -> Plan:
         train, held = hold_out(train, config.data.val_share)
         val += (replace(problem, dataset=f"held out of {problem.dataset}") for problem in held)
     traces = load(config.cold_start.data if config.cold_start.steps else None, "train", needs_answer=False)
-    method, cold_start = method_class(config.method.name)(config.method), SFT(SFT.Keys(name="sft"))
+    method = method_class(config.method.name)(config.method)
+    cold_start = SFT(SFT.Keys(name="sft", probes=bool(config.cold_start.probes)))
     method.check(train)
     cold_start.check(traces)
     if traces and not by_step(Path(config.run.dir).expanduser() / "checkpoints"):

@@ -1,11 +1,13 @@
-"""All that a method may ask of a model: sample, continue a rollout, score, and dress a trace as a rollout."""
+"""All that a method may ask of a model: sample, continue a rollout, probe, score, and dress a trace as a rollout."""
 
 from __future__ import annotations
 
+import copy
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -13,12 +15,13 @@ import numpy as np
 from .data import PictureError, Problem
 from .distributed import World
 from .errors import InputError
+from .metrics import PROBE
 from .packing import Tokens
-from .prompting import style_for
+from .prompting import probe_of, style_for
 from .reward import Reward, RewardConfig
 from .rollout import Prompt, Rollout, overlapping
 from .sampler import Completion, Decoding, Request, Sampler
-from .verifiers import parse_reply
+from .verifiers import parse_reply, verify_checklist
 
 if TYPE_CHECKING:
     from .model.chat import Chat  # brings in transformers, which checking a config should not wait for
@@ -59,12 +62,34 @@ class Policy:
         """A group of `count` scored rollouts for each problem that is not skipped; `embed` fills their embeddings."""
         self.chat.read_ahead(problems)
         starts = [(problem, Tokens(prompt, [])) for problem in problems if (prompt := self.prompt(problem))]
-        return self._generate(starts, count, embed)
+        return self._scored(self._generate(starts, count, embed))
 
     def extend(self, rollouts: Sequence[Rollout], given: Sequence[list[int]]) -> list[Rollout]:
         """For each rollout, a new one from its prompt: the given ids, and then a full budget of sampled ones."""
         starts = [(rollout.problem, Tokens(rollout.prompt, ids)) for rollout, ids in zip(rollouts, given, strict=True)]
-        return [replace(rollout, is_retry=True) for (rollout,) in self._generate(starts, 1, embed=False)]
+        return [replace(rollout, is_retry=True) for (rollout,) in self._scored(self._generate(starts, 1))]
+
+    def probe(self, problems: Sequence[Problem], count: int) -> list[list[Rollout]]:
+        """A group of `count` replies to each problem's checklist, if it has one and is not skipped.
+
+        The reward is the share of the answers that are right, and a reply is correct if all are.
+        """
+        self.chat.read_ahead(problems)
+        probes = [probe_of(problem) for problem in problems if problem.checklist]
+        starts = [(probe, Tokens(prompt, [])) for probe in probes if (prompt := self._prompt(self._probing, probe))]
+        groups = self._generate(starts, count)
+        for rollout in (rollout for group in groups for rollout in group):
+            verdict = verify_checklist(rollout.text, [check.answer for check in rollout.problem.checklist])
+            rollout.reward, rollout.correct = verdict.score, verdict.score == 1
+            rollout.well_formed, rollout.notes["role"] = verdict.well_formed, PROBE
+        return groups
+
+    def probe_traces(self, problem: Problem) -> list[Rollout]:
+        """The right reply to its checklist, unless that is skipped."""
+        probe = probe_of(problem)
+        reply = self.chat.reply_lead + probe.answer
+        prompt = self._prompt(self._probing, probe, len(self.encode(reply)) + 1)
+        return [self.trace(probe, prompt, reply)] if prompt else []
 
     def answers(self, problems: Sequence[Problem], count: int = 1) -> Iterator[tuple[int, list[Answer]]]:
         """Each problem's index and `count` unscored replies, as it finishes. Pixels are held for only a few at once."""
@@ -97,8 +122,18 @@ class Policy:
 
     def prompt(self, problem: Problem, reply_tokens: int | None = None) -> Prompt | None:
         """None if the problem is skipped, which is counted and reported. It leaves room for a reply, or the cap."""
+        return self._prompt(self.chat, problem, reply_tokens)
+
+    @cached_property
+    def _probing(self) -> Chat:
+        """The chat with the probe's template. It shares the pictures, so each is decoded once."""
+        chat = copy.copy(self.chat)
+        chat.settings = chat.settings.model_copy(update={"template": chat.settings.probe_template})
+        return chat
+
+    def _prompt(self, chat: Chat, problem: Problem, reply_tokens: int | None = None) -> Prompt | None:
         try:
-            prompt = self.chat.prompt(problem)
+            prompt = chat.prompt(problem)
         except PictureError as error:
             if self.max_prompt_tokens is None:
                 raise
@@ -110,20 +145,23 @@ class Policy:
             limit, reason = self.max_prompt_tokens, "data.max_prompt_tokens"
         if len(prompt.ids) <= limit:
             return prompt
-        message = f"{problem.origin}: the prompt has {len(prompt.ids)} tokens, and the limit is {limit} ({reason})"
+        what = "the prompt" if chat is self.chat else "the prompt with its checklist"
+        message = f"{problem.origin}: {what} has {len(prompt.ids)} tokens, and the limit is {limit} ({reason})"
         if self.max_prompt_tokens is None:
             raise InputError(message)
         self.too_long.append(message)
         return None
 
-    def _generate(self, starts: list[tuple[Problem, Tokens]], count: int, embed: bool) -> list[list[Rollout]]:
+    def _generate(self, starts: list[tuple[Problem, Tokens]], count: int, embed: bool = False) -> list[list[Rollout]]:
         pool = self._reasoning_tokens if embed else None
         requests = [Request(start, [self._seed(problem) for _ in range(count)], pool) for problem, start in starts]
         finished: dict[tuple[int, int], Rollout] = {}
         for completion in self.sampler.generate(requests, self.decoding):
             finished[completion.request, completion.index] = self._sampled(*starts[completion.request], completion)
             self.decoded_tokens += len(completion.ids)
-        groups = [[finished[request, index] for index in range(count)] for request in range(len(starts))]
+        return [[finished[request, index] for index in range(count)] for request in range(len(starts))]
+
+    def _scored(self, groups: list[list[Rollout]]) -> list[list[Rollout]]:
         rollouts = [rollout for group in groups for rollout in group]
         scores = self.reward([rollout.problem for rollout in rollouts], [rollout.text for rollout in rollouts])
         for rollout, score in zip(rollouts, scores, strict=True):

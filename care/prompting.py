@@ -1,6 +1,7 @@
 """How a problem is put to the model, and how a reply is laid out. It is saved with the weights, for evaluation."""
 
 import string
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -9,7 +10,7 @@ from pydantic import Field, ValidationError, field_validator
 from .data import Problem
 from .errors import InputError
 from .section import Section
-from .verifiers import THINK_OPEN, Style, close_reply
+from .verifiers import THINK_OPEN, Style, close_reply, numbered
 
 SETTINGS_FILE = "care_prompt.json"
 _QUESTION, _PICTURE = "{question}", "<image>"
@@ -27,10 +28,13 @@ class PromptConfig(Section):
     repair_cue: str = Field(
         default=" Wait, that has a mistake. Find it, fix it and derive again, briefly:", min_length=1
     )
+    probe_template: str = (
+        "{question}\nAnswer each question in a few words, as <a1>answer</a1><a2>answer</a2> and so on."
+    )
     min_pixels: int = Field(default=56 * 56, ge=1)
     max_pixels: int | None = Field(default=None, ge=56 * 56)  # by default, what suits the device
 
-    @field_validator("template")
+    @field_validator("template", "probe_template")
     @classmethod
     def _has_question(cls, template: str | None) -> str | None:
         if template is not None and template.count(_QUESTION) != 1:
@@ -76,6 +80,12 @@ class PromptConfig(Section):
 
     def after_opening(self, problem: Problem) -> str:
         return f"{problem.reasoning}{close_reply(problem.answer, style_for(problem, self.style))}"
+
+
+def probe_of(problem: Problem) -> Problem:
+    """A problem's checklist, as one question on the same pictures. It goes into `probe_template`."""
+    questions, answers = zip(*problem.checklist, strict=True)
+    return replace(problem, question=numbered("q", questions), answer=numbered("a", answers), choices=None, aliases=())
 
 
 def style_for(problem: Problem, default: Style) -> Style:

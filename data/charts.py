@@ -6,6 +6,7 @@ from functools import partial
 
 from PIL import Image
 
+from .problem import Check
 from .scene import COLOURS, SIDE, Question, Scene, ask, canvas, write
 
 _TOPICS = {
@@ -33,6 +34,13 @@ _KINDS = {
     "together": ("How far are {b} and {c} together from 20?", "b + c, 20 - r"),
     "three": ("What is the total of {b}, {c} and {a}?", "b + c, r + a"),
     "scaled": ("What is {k} times the gap between {a} and {b}?", "a - b, r * k"),
+}
+_CHECKS = {
+    "count": "How many bars are there?",
+    "first": "What is the value of the first bar?",
+    "last": "What is the value of the last bar?",
+    "highest": "What is the highest value?",
+    "lowest": "What is the lowest value?",
 }
 _OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 
@@ -66,8 +74,9 @@ def _question(kind: str, bars: dict[str, int], rng: random.Random) -> Question:
             reasoning += f" {x} {sign} {y} = {known['r']}."
         return known["r"], reasoning
 
-    truth = facts[read[-1]]
-    return ask(kind, text.format(k=k, **names), work, truth, truth - 1 if truth > 1 else truth + 1)
+    checks = _CHECKS | {key: f"What is the value of {name}?" for key, name in names.items()}
+    checklist, truth = (Check(checks[key], str(facts[key])) for key in read), facts[read[-1]]
+    return ask(kind, text.format(k=k, **names), work, truth, truth - 1 if truth > 1 else truth + 1, checklist)
 
 
 def _draw(title: str, bars: dict[str, int], colours: list[str]) -> Image.Image:

@@ -1,4 +1,4 @@
-"""Seeded tasks that need no download: several questions to a picture, each with a trace and a plausible mistake."""
+"""Seeded tasks that need no download: several questions to a picture, each with a trace, a slip and a checklist."""
 
 import random
 
@@ -21,6 +21,7 @@ def generate(task: str, split: str, pictures: int, seed: int) -> list[Problem]:
                 question=question.text,
                 answer=question.answer,
                 images=(draw,),
+                checklist=question.checklist,
                 reasoning=question.reasoning,
                 mistake=None if len(problems) % _REPAIR_EVERY else question.mistake,
                 extra={"kind": question.kind},

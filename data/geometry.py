@@ -8,6 +8,7 @@ from functools import partial
 
 from PIL import Image
 
+from .problem import Check
 from .scene import COLOURS, SIDE, Question, Scene, ask, canvas, write
 
 Point = complex  # x + iy, with y upward
@@ -25,7 +26,7 @@ def _triangle(names: list[str], rng: random.Random) -> tuple[dict[str, Point], l
     reach = math.sin(math.radians(y)) / math.sin(math.radians(x + y))
     corners = {p: 0j, q: 1 + 0j, r: reach * _direction(x)}
     marks = [(0.26 * _direction(x / 2), f"{x}°"), (1 + 0.26 * _direction(180 - y / 2), f"{y}°")]
-    question = partial(_ask, x, y, 10)
+    question = partial(_ask, x, y, 10, [f"How many degrees are marked at {corner}?" for corner in (p, q)])
     given = f"Angle {p} is {{}} and angle {q} is {{}}."
     questions = [
         question("angle", f"How many degrees is angle {q}?", lambda x, y: (y, f"Angle {q} is marked {y}.")),
@@ -48,7 +49,7 @@ def _rectangle(
     corners = {p: 0j, q: complex(x, 0), r: complex(x, y), s: complex(0, y)}
     gap = 0.09 * max(x, y)
     marks = [(complex(x / 2, -gap), str(x)), (complex(x + gap, y / 2), str(y))]
-    question = partial(_ask, x, y, 1)
+    question = partial(_ask, x, y, 1, [f"What length is marked on {side}?" for side in (p + q, q + r)])
     given = f"{p}{q} is {{}} and {q}{r} is {{}}."
     questions = [
         question("side", f"How long is {q}{r}?", lambda x, y: (y, f"{q}{r} is marked {y}.")),
@@ -64,9 +65,10 @@ def _rectangle(
 Work = Callable[[int, int], tuple[int, str]]  # the two marked numbers -> the answer and the reasoning
 
 
-def _ask(x: int, y: int, slip: int, kind: str, text: str, work: Work) -> Question:
-    """The mistake misreads the second number."""
-    return ask(kind, text, partial(work, x), y, y + slip)
+def _ask(x: int, y: int, slip: int, checks: list[str], kind: str, text: str, work: Work) -> Question:
+    """The mistake misreads the second number. The checklist asks for the first too, if the reasoning uses it."""
+    first, second = Check(checks[0], str(x)), Check(checks[1], str(y))
+    return ask(kind, text, partial(work, x), y, y + slip, [second] if work(x, y) == work(0, y) else [first, second])
 
 
 def _steps(given: str, formula: str, value: Callable[[int, int], int]) -> Work:

@@ -1,10 +1,12 @@
 """What the generated tasks share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import NamedTuple, TypeVar
 
 from PIL import Image, ImageDraw, ImageFont
+
+from .problem import Check
 
 T = TypeVar("T")
 
@@ -18,15 +20,18 @@ class Question(NamedTuple):
     answer: str
     reasoning: str
     mistake: str  # the same reasoning with one slip in it
+    checklist: tuple[Check, ...]  # what the reasoning reads from the picture, and no more
 
 
 Scene = tuple[Callable[[], Image.Image], list[Question]]  # drawn only when its pixels are needed
 
 
-def ask(kind: str, text: str, work: Callable[[T], tuple[object, str]], reading: T, misreading: T) -> Question:
+def ask(
+    kind: str, text: str, work: Callable[[T], tuple[object, str]], reading: T, misreading: T, checklist: Iterable[Check]
+) -> Question:
     """`work` takes something read from the picture to the answer and the reasoning."""
     answer, reasoning = work(reading)
-    return Question(kind, text, str(answer), reasoning, mistake=work(misreading)[1])
+    return Question(kind, text, str(answer), reasoning, work(misreading)[1], tuple(checklist))
 
 
 def canvas() -> tuple[Image.Image, ImageDraw.ImageDraw]:

@@ -9,6 +9,7 @@ from functools import partial
 
 from PIL import Image, ImageDraw
 
+from .problem import Check
 from .scene import Question, Scene, ask, write
 
 _TILE = 28  # pixels, which is one token for Qwen2.5-VL
@@ -39,7 +40,8 @@ def _question(length: int, tiles: dict[str, int], rng: random.Random) -> Questio
         return total, f"Take {', '.join(steps)}."
 
     slip = {rng.choice(colours[1:] or colours): rng.choice([-1, 1, 2])}
-    return ask(_WORDS[length], f"Add {' '.join(colours)}.", work, {}, slip)
+    checklist = (Check(f"Take {colour}.", f"{colour} {_WORDS[tiles[colour]]}") for colour in colours)
+    return ask(_WORDS[length], f"Add {' '.join(colours)}.", work, {}, slip, checklist)
 
 
 def _draw(tiles: dict[str, int]) -> Image.Image:

@@ -11,11 +11,12 @@ from .care import CARE
 from .dapo import DAPO
 from .grpo import GRPO
 from .gspo import GSPO
+from .pearl import PEARL
 from .sft import SFT
 
-__all__ = ["CARE", "DAPO", "GRPO", "GSPO", "SFT", "GroupKeys", "Method", "method_class", "method_keys"]
+__all__ = ["CARE", "DAPO", "GRPO", "GSPO", "PEARL", "SFT", "GroupKeys", "Method", "method_class", "method_keys"]
 
-METHODS: dict[str, type[Method]] = {"care": CARE, "grpo": GRPO, "dapo": DAPO, "gspo": GSPO, "sft": SFT}
+METHODS: dict[str, type[Method]] = {"care": CARE, "grpo": GRPO, "dapo": DAPO, "gspo": GSPO, "pearl": PEARL, "sft": SFT}
 
 
 def method_class(name: str) -> type[Method]:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -20,6 +20,8 @@ class Method(ABC):
 
     class Keys(Section):
         """The `method.*` config keys. A subclass extends them with its own."""
+
+        asks_checklists: ClassVar[bool] = False  # then a cold start teaches the form of the answers
 
         name: str = "care"
 

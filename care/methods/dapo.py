@@ -27,8 +27,7 @@ class DAPO(GRPO):
         mixed: list[int] = []  # their places in the order of drawing, on all ranks
         rounds = 0
         while len(mixed) < wanted and rounds < self.keys.rounds:
-            # As many as should fill the batch at the rate so far, so that few are sampled in vain.
-            count = min(wanted, -(-(wanted - len(mixed)) * stream.drawn // len(mixed))) if mixed else wanted
+            count = refill(wanted, len(mixed), stream.drawn)
             groups += policy.sample(stream.draw(count), self.keys.group_size)
             mixed = sorted(policy.world.concat([group[0].problem.order for group in groups if _is_mixed(group)]))
             rounds += 1
@@ -41,6 +40,11 @@ class DAPO(GRPO):
             if group[0].problem.order in kept:
                 batch.samples += self.credit(group, cap)
         return batch
+
+
+def refill(wanted: int, found: int, drawn: int) -> int:
+    """As many problems as should fill the batch at the rate so far, so that few are sampled in vain."""
+    return min(wanted, -(-(wanted - found) * drawn // found)) if found else wanted
 
 
 def overlong_penalty(length: int, cap: int, buffer: int) -> float:

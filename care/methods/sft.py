@@ -2,6 +2,7 @@
 
 A trace with a `mistake` is taught twice: plainly, and as a repair, in which the mistake and the cue are given and
 only what follows is trained. So the model learns what the cue means, and does not learn to make the mistake.
+With `probes`, a trace with a checklist also teaches the answers to that, in the form that PEARL asks for.
 """
 
 from collections.abc import Sequence
@@ -15,6 +16,11 @@ from .base import Method
 
 
 class SFT(Method):
+    class Keys(Method.Keys):
+        probes: bool = False
+
+    keys: Keys
+
     def check(self, problems: Sequence[Problem]) -> None:
         for problem in problems:
             if not (problem.reasoning or problem.response):
@@ -34,6 +40,8 @@ class SFT(Method):
                 if problem.mistake:
                     given = policy.encode(lead + THINK_OPEN + problem.mistake + settings.repair_cue)
                     traces.append(policy.trace(problem, prompt, " " + settings.after_opening(problem), given))
+                if self.keys.probes and problem.checklist:
+                    traces += policy.probe_traces(problem)
         for trace in traces:
             trace.advantage = 1.0
         return Batch([Sample.token_mean(trace, Likelihood()) for trace in traces])
