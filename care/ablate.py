@@ -22,11 +22,13 @@ def main(argv: Sequence[str] | None = None) -> None:
         from .ablation import jobs, results, sweep  # torch takes seconds to import, which --help should not wait for
         from .console import say
 
-        plan, out = sweep.read_sweep(args.sweep), args.out or Path("runs/ablate", Path(args.sweep).stem)
+        plan = sweep.read_sweep(args.sweep)
+        out = (args.out or Path("runs/ablate", Path(args.sweep).stem)).expanduser()
         if not args.table:
             jobs.run_all(sweep.jobs(plan, out, args.overrides), args.jobs, args.ranks)
         with writing(out):
-            say(f"\n{results.write_results(plan, out)}\nthe table and the curves are in {out}")
+            table = results.write_results(plan, out)
+        say(f"\n{table}\nthe table and the curves are in {out}; `care-report {out}` shows more")
 
 
 if __name__ == "__main__":

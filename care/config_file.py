@@ -12,6 +12,7 @@ from .methods import method_keys
 from .settings import Tree, build, nearest_key, parse_yaml, read_overrides
 
 BUNDLED = Path(__file__).parent / "configs"
+SWEEPS = BUNDLED / "sweeps"
 
 
 def load_config(name: str, overrides: Sequence[str] = ()) -> Config:
@@ -32,7 +33,13 @@ def load_config(name: str, overrides: Sequence[str] = ()) -> Config:
 def bundled_configs() -> list[str]:
     """The top folder's first. Sweeps lie among them, and are no configs."""
     files = [*sorted(BUNDLED.glob("*.yaml")), *sorted(BUNDLED.glob("*/*.yaml"))]
-    return [file.relative_to(BUNDLED).with_suffix("").as_posix() for file in files if file.parent.name != "sweeps"]
+    return [file.relative_to(BUNDLED).with_suffix("").as_posix() for file in files if file.parent != SWEEPS]
+
+
+def find_file(name: str, bundled: Path = BUNDLED, named_in: Path | None = None) -> Path | None:
+    """A path, from the folder of the file that names it; or else a bundled name."""
+    folder = named_in.parent if named_in else Path()
+    return next((file for file in (folder / Path(name).expanduser(), bundled / f"{name}.yaml") if file.is_file()), None)
 
 
 def _method_section(before: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -44,9 +51,7 @@ def _method_section(before: dict[str, Any], changes: dict[str, Any]) -> dict[str
 
 
 def _read(name: str, extended_by: tuple[Path, ...] = ()) -> Tree:
-    folder = extended_by[-1].parent if extended_by else Path()
-    file = next((f for f in (folder / Path(name).expanduser(), BUNDLED / f"{name}.yaml") if f.is_file()), None)
-    if file is None:
+    if (file := find_file(name, named_in=extended_by[-1] if extended_by else None)) is None:
         name = f"{extended_by[-1]}: extends: {name}" if extended_by else name
         raise InputError(f"{name}: no such config file; the bundled ones are {', '.join(bundled_configs())}")
     if any(map(file.samefile, extended_by)):

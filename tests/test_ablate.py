@@ -1,6 +1,9 @@
 """Sweeps, their table, and a run that ends by its budget of tokens."""
 
 import json
+import re
+import shutil
+import sys
 
 import pytest
 import yaml
@@ -8,10 +11,11 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from care import ablate, train
-from care.ablation import results, sweep
-from care.config_file import load_config
+from care.ablation import jobs, results, sweep
+from care.config_file import SWEEPS, load_config
 from care.data import generate
-from care.errors import InputError
+from care.errors import InputError, Stopped
+from care.report.command import report
 from care.verifiers import verify
 
 QUICK = ["cold_start.steps=3", "sampling.max_tokens=4", "data.prompts_per_step=2", "run.max_decoded_tokens=150"]
@@ -46,12 +50,12 @@ def test_the_lab_tasks_traces_add_up_and_its_mistakes_do_not():
         assert not problem.mistake or not verify(problem.mistake.split()[-1], problem.answer).correct
 
 
-@pytest.mark.parametrize("file", sorted(sweep.BUNDLED.glob("*.yaml")), ids=lambda file: file.stem)
+@pytest.mark.parametrize("file", sorted(SWEEPS.glob("*.yaml")), ids=lambda file: file.stem)
 def test_bundled_sweeps_have_one_cold_start_a_seed(file, tmp_path):
     plan = sweep.read_sweep(file.stem)
-    jobs = sweep.jobs(plan, tmp_path, [])
-    assert sum(job.is_cold_start for job in jobs) <= len(plan.seeds)
-    assert sum(not job.is_cold_start for job in jobs) == len(plan.seeds) * len(plan.variants)
+    planned = sweep.jobs(plan, tmp_path, [])
+    assert sum(job.is_cold_start for job in planned) <= len(plan.seeds)
+    assert sum(not job.is_cold_start for job in planned) == len(plan.seeds) * len(plan.variants)
 
 
 def test_a_budget_of_tokens_ends_a_run_and_a_larger_one_goes_on(tmp_path):
@@ -85,29 +89,108 @@ def test_a_sweep_shares_its_cold_start_resumes_and_names_a_failure(tmp_path, cap
         ablate.main([*command, "optim.lr=0.5"])
 
 
+def finish(out, name, seed, scores, pace=1, fields=({}, {}), **run):
+    """A run from its seed's cold start, with a step of 100 tokens and `pace` seconds for each score but the first."""
+    (folder := sweep.run_folder(out, name, seed)).mkdir(parents=True)
+    run = {"seed": seed, "steps": 2} | run
+    write(folder / "config.yaml", run=run, model={"path": f"cold-starts/{seed}/model"}, method={"name": "care"})
+    for file, text in {"finished.json": json.dumps({"run": run}), "run.json": "{}", "train.log": ""}.items():
+        (folder / file).write_text(text)
+    steps = [
+        {"step": step, "val_accuracy": score, "decoded_tokens": 100 * bool(step), "seconds": bool(step) * pace} | more
+        for step, (score, more) in enumerate(zip(scores, [{}, *fields], strict=True))
+    ]
+    (folder / "metrics.jsonl").write_text("".join(json.dumps(step) + "\n" for step in steps))
+    return folder
+
+
+def table(out, **against):
+    variants = {name: {"config": "tiny", "against": other} for name, other in against.items()}
+    text = results.write_results(sweep.Sweep(seeds=range(5), variants=variants), out)
+    head, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines())
+    return {row[0]: dict(zip(head, row, strict=True)) for row in rows}
+
+
 def test_the_table_pairs_seeds_and_finds_where_a_curve_matches(tmp_path):
-    finals = {"base": [0.5, 0.7, 0.6], "new": [0.62, 0.8, 0.68, 0.1]}
-    for name, own in finals.items():
-        for seed, final in enumerate(own):
-            (folder := sweep.run_folder(tmp_path, name, seed)).mkdir(parents=True)
-            write(folder / "config.yaml", method={"name": "grpo"})
-            (folder / "finished.json").touch()
-            steps = [
-                {
-                    "step": step,
-                    "val_accuracy": value,
-                    "decoded_tokens": 100 * bool(step),
-                    "seconds": bool(step) * len(own),
-                }
-                for step, value in enumerate([0.2, final - 0.05, final])
-            ]
-            (folder / "metrics.jsonl").write_text("".join(json.dumps(step) + "\n" for step in steps))
-    variants = {"base": {"config": "tiny", "against": "new"}, "new": {"config": "tiny", "against": "base"}}
-    table = results.write_results(sweep.Sweep(seeds=range(5), variants=variants), tmp_path)
-    base, new = ([cell.strip() for cell in row.split("|")[1:9]] for row in table.splitlines()[2:])
+    for name, finals in {"base": [0.5, 0.7, 0.6], "new": [0.62, 0.8, 0.68, 0.1]}.items():
+        for seed, final in enumerate(finals):
+            finish(tmp_path, name, seed, [0.2, final - 0.05, final], pace=len(finals))
+    base, new = (list(row.values()) for row in table(tmp_path, base="new", new="base").values())
     # The gains are 12, 10 and 8, and t is 4.303. Half of its steps, each 4/3 as long, take it past 60.
-    assert new[:2] + new[4:] == ["new", "4", "base", "+10.0 ± 5.0", "50%", "67%"]
-    assert base == ["base", "3", "20.0", "60.0 ± 24.8", "new", "-10.0 ± 5.0", "never", "never"]
+    assert new[:2] + new[4:] == ["new", "4", "base, on 3", "+10.0 ± 5.0", "", "50%", "67%", "200", "8"]
+    assert base == ["base", "3", "20.0", "60.0 ± 24.8", "new", "-10.0 ± 5.0", "0%", "never", "never", "200", "6"]
+
+
+def test_a_variant_that_ends_ahead_has_matched_however_uneven_its_seeds(tmp_path):
+    for seed, pace in enumerate([1, 3]):
+        finish(tmp_path, "base", seed, [0.2, 0.4, 0.6], pace=2)
+        finish(tmp_path, "new", seed, [0.2, 0.4, 0.61], pace)
+    assert table(tmp_path, base=None, new="base")["new"]["Time to match"] == "100%"
+
+
+@pytest.mark.parametrize(("noise", "kept"), [(0.001, "84%"), (0.02, None)])
+def test_the_share_of_a_gain_that_an_ablation_keeps_is_given_if_there_is_a_gain(tmp_path, noise, kept):
+    for seed, sign in enumerate([-1, 1]):
+        for name, final in {"grpo": 0.4595, "anchor": 0.4985, "care": 0.5057 + sign * noise}.items():
+            finish(tmp_path, name, seed, [0.4, 0.4, final])
+    assert table(tmp_path, grpo=None, care="grpo", anchor="care")["anchor"].get("Gain kept") == kept
+
+
+def test_repairs_are_pooled_and_a_small_clip_rate_shows(tmp_path):
+    for seed, (repairs, clipped) in enumerate([(9, 2e-4), (4, 4e-4)]):
+        steps = [{"repairs": 1, "repair_success": 1}, {"repairs": repairs, "repair_success": 0}]
+        finish(tmp_path, "care", seed, [0.2] * 3, fields=[step | {"clipped_negative": clipped} for step in steps])
+    row = table(tmp_path, care=None)["care"]  # 10% and 20%, and t is 12.706
+    assert (row["Repaired, %"], row["Negatives clipped, %"]) == ("15.0 ± 63.5", "0.030 ± 0.127")
+
+
+def test_a_run_that_was_given_more_steps_counts_once_it_has_taken_them(tmp_path, capsys):
+    with pytest.raises(InputError, match="no run of this sweep has finished"):
+        table(tmp_path / "mistyped", care=None)
+    assert not (tmp_path / "mistyped").exists()
+    *_, last = (finish(tmp_path, "care", seed, [0.2] * 3, steps=2 + seed // 2) for seed in range(3))
+    assert table(tmp_path, care=None)["care"]["Seeds"] == "3"
+    assert "not run alike: care run.steps=2; care run.steps=3" in capsys.readouterr().err
+    (last / "finished.json").write_text('{"run": {"steps": 2}}')
+    assert table(tmp_path, care=None)["care"]["Seeds"] == "2" and not capsys.readouterr().err
+
+
+def test_care_report_takes_a_sweeps_variants_by_name(tmp_path):
+    def variants(folder):
+        report([folder], tmp_path / "out")
+        page = (tmp_path / "out/report.html").read_text()
+        return re.findall(r"<tr><td>([^<]*)</td><td>(\d)</td><td>20.0</td>", page)
+
+    for place, name in [("a", "one"), ("a", "two"), ("b", "one")]:
+        for seed in range(2):
+            folder = finish(tmp_path / place, name, seed, [0.2, 0.3, 0.4])
+    shutil.copytree(folder, tmp_path / "a/cold-starts/seed-1")
+    assert variants(tmp_path / "a") == [("one", "2"), ("two", "2")]
+    assert variants(tmp_path) == [("a/one", "2"), ("two", "2"), ("b/one", "2")]
+
+
+@pytest.mark.parametrize(
+    ("script", "error", "message"),
+    [
+        ("echo MemoryError; exit 1", InputError, "a run failed: MemoryError"),
+        ("kill -KILL $$", InputError, "a run failed: it was ended by a signal: Killed"),
+        ("trap 'echo saved; exit 1' TERM; kill -TERM $PPID; for n in $(seq 99); do sleep 0.1; done", Stopped, "15"),
+    ],
+)
+def test_a_sweep_tells_this_attempts_failure_and_leaves_no_run_behind(tmp_path, monkeypatch, script, error, message):
+    (python := tmp_path / "python").write_text(f"#!/bin/sh\n{script}\n")
+    python.chmod(0o700)
+    monkeypatch.setattr(sys, "executable", str(python))
+    (log := tmp_path / "train.log").write_text("error: of an earlier attempt\n")
+    with pytest.raises(error, match=message):
+        jobs.run_all([sweep.Job(tmp_path, "tiny", ())], 1, 1)
+    assert log.read_text().endswith("saved\n") == (error is Stopped) and not jobs.is_finished(tmp_path)
+
+
+def test_a_sweeps_configs_may_lie_beside_it(tmp_path):
+    write(tmp_path / "mine.yaml", extends="tiny", cold_start={"steps": 0})
+    plan = sweep.read_sweep(write(tmp_path / "s.yaml", seeds=[0], variants={"a": {"config": "mine.yaml"}}))
+    assert [job.config for job in sweep.jobs(plan, tmp_path, [])] == [str(tmp_path / "mine.yaml")]
 
 
 @pytest.mark.parametrize(
@@ -118,6 +201,7 @@ def test_the_table_pairs_seeds_and_finds_where_a_curve_matches(tmp_path):
         ({"a": {"config": "tiny", "sets": []}}, "variants.a.sets: Extra inputs"),
         ({"a": {"config": "tiny", "set": ["optim.lrr=1"]}}, "the variant a: .*nearest valid one is optim.lr"),
         ({"a": {"config": "tiny", "set": ["data.val=null"]}}, "set data.val"),
+        ({"a": {"config": "tiny", "set": ["run.seed=7"]}}, "sets run.dir and run.seed itself"),
     ],
 )
 def test_a_bad_sweep_is_named_before_anything_runs(tmp_path, variants, message):

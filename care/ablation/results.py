@@ -6,69 +6,91 @@ from pathlib import Path
 
 import numpy as np
 
+from ..console import warn
+from ..errors import InputError
 from ..files import write_text
 from ..report.curves import AXES, Axis, Curve, curve, mean_and_margin, over_seeds, positions
+from ..report.page import amount
 from ..report.plot import plot
-from ..report.runs import Log, Run
+from ..report.runs import Log, Run, variants
+from ..statistics import share_of_gain
 from .jobs import is_finished
 from .sweep import Sweep, run_folder
 
 Seeds = dict[int, Log]
+Row = dict[str, list[float]]
 _AXES: tuple[Axis, ...] = ("tokens", "seconds")
-_MEANS = {"repair_success": "Repaired, %", "clipped_negative": "Negatives clipped, %"}
 
 
 def write_results(sweep: Sweep, out: Path) -> str:
     """Of the runs that have finished. Returns the table."""
-    folders = {name: {seed: run_folder(out, name, seed) for seed in sweep.seeds} for name in sweep.variants}
-    logs = {name: {seed: Run(at).log for seed, at in own.items() if is_finished(at)} for name, own in folders.items()}
-    rows = {name: _row(own, logs.get(sweep.variants[name].against or "", {})) for name, own in logs.items() if own}
+    logs = {name: own for name in sweep.variants if (own := _finished(out, name, sweep.seeds))}
+    if not logs:
+        raise InputError(f"no run of this sweep has finished in {out}")
+    against = {name: variant.against or "" for name, variant in sweep.variants.items()}
+    rows = {
+        name: _row(own, logs.get(against[name], {}), logs.get(against.get(against[name], ""), {}))
+        for name, own in logs.items()
+    }
     write_text(out / "results.json", json.dumps(rows, indent=2) + "\n")
-
-    lines = [["Variant", "Seeds", "Start", "Final", "Against", "Gain", "Tokens to match", "Time to match", "Seconds"]]
-    lines[0] += ["Reply tokens", *_MEANS.values()]
-    for name, row in rows.items():
-        cells = [name, str(len(row["seeds"])), f"{100 * np.mean(row['start']):.1f}", _estimate(row["final"])]
-        cells += [sweep.variants[name].against or "", _estimate(row["gain"], "+")]
-        cells += [_to_match(row[f"{axis}_to_match"]) if row["gain"] else "" for axis in _AXES]
-        cells += [f"{np.mean(row[field]):.0f}" if row[field] else "" for field in ("seconds", "reply_tokens")]
-        lines.append(cells + [_estimate(row[field]) for field in _MEANS])
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
-    table = "".join(f"| {' | '.join(map(str.ljust, cells, widths))} |\n" for cells in lines)
-    write_text(out / "table.md", table)
-
+    write_text(out / "table.md", table := _markdown([_cells(name, row, against[name]) for name, row in rows.items()]))
     if drawn := [name for name in sweep.plot or rows if name in rows]:
         panels = {AXES[axis]: [_mean_curve(logs[name], axis, name) for name in drawn] for axis in _AXES}
         plot(panels, out / "curves.png", "held-out accuracy")
     return table
 
 
-def _row(own: Seeds, other: Seeds) -> dict[str, list[float]]:
-    """Each figure, seed by seed."""
-    paired = [seed for seed in own if seed in other]
-    row: dict[str, list[float]] = {
+def _finished(out: Path, name: str, seeds: list[int]) -> Seeds:
+    runs = {seed: Run(folder) for seed in seeds if is_finished(folder := run_folder(out, name, seed))}
+    for run in runs.values():
+        if not len(run.log.known("val_accuracy")):
+            raise InputError(f"{run.path} has finished, but its metrics.jsonl holds no validation")
+    if len(kinds := variants(list(runs.values()))) > 1:
+        warn(f"the seeds of {name} were not run alike: {'; '.join(kind.label for kind in kinds)}")
+    return {seed: run.log for seed, run in runs.items()}
+
+
+def _row(own: Seeds, other: Seeds, baseline: Seeds) -> Row:
+    """Each figure, seed by seed. This variant is against the `other`, and that one against the `baseline`."""
+    logs, paired = own.values(), [seed for seed in own if seed in other]
+    row: Row = {
         "seeds": list(own),
-        "start": [log.known("val_accuracy")[0] for log in own.values()],
-        "final": [_final(log) for log in own.values()],
+        "start": [log.known("val_accuracy")[0] for log in logs],
+        "final": [_final(log) for log in logs],
         "gain": [_final(own[seed]) - _final(other[seed]) for seed in paired],
-        "seconds": [positions(log, "seconds")[-1] for log in own.values()],
-        "reply_tokens": [known[-10:].mean() for log in own.values() if len(known := log.known("reply_tokens"))],
+        "gain_kept": _gain_kept(
+            [[_final(each[s]) for each in (baseline, own, other)] for s in paired if s in baseline]
+        ),
+        "decoded_tokens": [positions(log, "tokens")[-1] for log in logs],
+        "seconds": [positions(log, "seconds")[-1] for log in logs],
+        "reply_tokens": [known[-10:].mean() for log in logs if len(known := log.known("reply_tokens"))],
+        "repair_success": [verified / tried for verified, tried in map(Log.repairs, logs) if tried],
+        "clipped_negative": [known.mean() for log in logs if len(known := log.known("clipped_negative"))],
     }
-    row |= {field: [known.mean() for log in own.values() if len(known := log.known(field))] for field in _MEANS}
     for axis in _AXES:
-        row[f"{axis}_to_match"] = _share_to_match([own[s] for s in paired], [other[s] for s in paired], axis)
+        row[f"{axis}_to_match"] = _share_to_match({s: own[s] for s in paired}, [other[s] for s in paired], axis)
     return row
 
 
-def _share_to_match(own: list[Log], other: list[Log], axis: Axis) -> list[float]:
+def _gain_kept(finals: list[list[float]]) -> list[float]:
+    """As the paper gives the anchor's share. A gain that may well be zero has no shares."""
+    if not finals:
+        return []
+    gain, margin = mean_and_margin([whole - baseline for baseline, _, whole in finals])
+    return [share_of_gain(*np.mean(finals, axis=0))] if gain > margin else []
+
+
+def _share_to_match(own: Seeds, other: list[Log], axis: Axis) -> list[float]:
     """Where the mean curve first reaches the other's final mean, as a share of the other's whole run; or nothing."""
     if not own:
         return []
-    mean = _mean_curve(dict(enumerate(own)), axis, "")
-    reached = np.asarray(mean.x)[np.asarray(mean.y) >= np.mean([_final(log) for log in other])]
-    whole = np.mean([positions(log, axis)[-1] for log in other])
-    return [reached[0] / whole] if len(reached) and whole else []
+
+    def end(logs: list[Log]) -> tuple[float, float]:
+        return float(np.mean([positions(log, axis)[-1] for log in logs])), float(np.mean([*map(_final, logs)]))
+
+    mean, (whole, goal) = _mean_curve(own, axis, ""), end(other)
+    points = [*zip(mean.x, mean.y, strict=True), end(list(own.values()))]  # the curve stops with the quickest seed
+    return [x / whole for x, y in points if whole and y >= goal - 1e-12][:1]
 
 
 def _mean_curve(seeds: Seeds, axis: Axis, label: str) -> Curve:
@@ -79,12 +101,46 @@ def _final(log: Log) -> float:
     return log.known("val_accuracy")[-1]
 
 
+def _cells(name: str, row: Row, against: str) -> dict[str, str]:
+    def to_match(axis: Axis) -> str:
+        return _share(row[f"{axis}_to_match"]) or ("never" if row["gain"] else "")
+
+    seeds, pairs = len(row["seeds"]), len(row["gain"])
+    return {
+        "Variant": name,
+        "Seeds": str(seeds),
+        "Start": f"{100 * np.mean(row['start']):.1f}",
+        "Final": _estimate(row["final"]),
+        "Against": against + (f", on {pairs}" if against and pairs < seeds else ""),
+        "Gain": _estimate(row["gain"], "+"),
+        "Gain kept": _share(row["gain_kept"]),
+        "Tokens to match": to_match("tokens"),
+        "Time to match": to_match("seconds"),
+        "Tokens": amount(float(np.mean(row["decoded_tokens"]))),
+        "Seconds": f"{np.mean(row['seconds']):.0f}",
+        "Reply tokens": f"{np.mean(row['reply_tokens']):.0f}" if row["reply_tokens"] else "",
+        "Repaired, %": _estimate(row["repair_success"]),
+        "Negatives clipped, %": _estimate(row["clipped_negative"]),
+    }
+
+
+def _markdown(rows: list[dict[str, str]]) -> str:
+    """Without the columns that are empty."""
+    columns = [[title, *(row[title] for row in rows)] for title in rows[0] if any(row[title] for row in rows)]
+    widths = [max(map(len, column)) for column in columns]
+    head, *body = zip(*columns, strict=True)
+    lines = [head, ["-" * width for width in widths], *body]
+    return "".join(f"| {' | '.join(map(str.ljust, cells, widths))} |\n" for cells in lines)
+
+
 def _estimate(shares: list[float], sign: str = "") -> str:
+    """A rate below 1%, as of clipping, keeps two digits."""
     if not shares:
         return ""
     mean, margin = mean_and_margin(100 * np.array(shares))
-    return f"{mean:{sign}.1f}" + ("" if math.isnan(margin) else f" ± {margin:.1f}")
+    digits = 1 if sign or not 0 < mean < 1 else 1 - math.floor(math.log10(mean))
+    return f"{mean:{sign}.{digits}f}" + ("" if math.isnan(margin) else f" ± {margin:.{digits}f}")
 
 
-def _to_match(share: list[float]) -> str:
-    return f"{share[0]:.0%}" if share else "never"
+def _share(share: list[float]) -> str:
+    return f"{share[0]:.0%}" if share else ""

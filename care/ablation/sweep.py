@@ -10,12 +10,12 @@ from typing import Annotated
 from pydantic import Field, ValidationError
 
 from ..config import Config
-from ..config_file import load_config
+from ..config_file import SWEEPS, find_file, load_config
 from ..errors import InputError
+from ..report.runs import COLD_STARTS, RUNS
 from ..section import Section
 from ..settings import parse_yaml
 
-BUNDLED = Path(__file__).parents[1] / "configs" / "sweeps"
 Name = Annotated[str, Field(pattern=r"^\w[\w.=+-]*$")]  # it names a folder
 
 
@@ -43,9 +43,8 @@ class Job:
 
 
 def read_sweep(name: str) -> Sweep:
-    file = next((file for file in (Path(name).expanduser(), BUNDLED / f"{name}.yaml") if file.is_file()), None)
-    if file is None:
-        bundled = ", ".join(sorted(file.stem for file in BUNDLED.glob("*.yaml")))
+    if (file := find_file(name, SWEEPS)) is None:
+        bundled = ", ".join(sorted(file.stem for file in SWEEPS.glob("*.yaml")))
         raise InputError(f"{name}: no such sweep file; the bundled ones are {bundled}")
     try:
         sweep = Sweep.model_validate(parse_yaml(file.read_bytes(), name))
@@ -55,11 +54,13 @@ def read_sweep(name: str) -> Sweep:
     for other in [*(sweep.plot or ()), *(variant.against for variant in sweep.variants.values())]:
         if other and other not in sweep.variants:
             raise InputError(f"{name}: there is no variant {other!r}; there are {', '.join(sweep.variants)}")
+    for variant in sweep.variants.values():
+        variant.config = str(find_file(variant.config, named_in=file) or variant.config)
     return sweep
 
 
 def run_folder(out: Path, variant: str, seed: int) -> Path:
-    return out / "runs" / variant / f"seed-{seed}"
+    return out / RUNS / variant / f"seed-{seed}"
 
 
 def jobs(sweep: Sweep, out: Path, overrides: Sequence[str]) -> list[Job]:
@@ -69,6 +70,8 @@ def jobs(sweep: Sweep, out: Path, overrides: Sequence[str]) -> list[Job]:
         for name, variant in sweep.variants.items():
             own = (*overrides, *variant.set, f"run.seed={seed}")
             try:
+                if any(each.startswith(("run.dir=", "run.seed=")) for each in own[:-1]):
+                    raise InputError("a sweep sets run.dir and run.seed itself, from --out and its file's seeds")
                 config = load_config(variant.config, own)
                 if not (config.data.val or config.data.val_share):
                     raise InputError("variants are compared by validation, so set data.val or data.val_share")
@@ -78,7 +81,7 @@ def jobs(sweep: Sweep, out: Path, overrides: Sequence[str]) -> list[Job]:
             # A merged adapter is not the same start as one that goes on training, so with LoRA each runs its own.
             if config.cold_start.steps and not config.model.lora_rank:
                 key = _cold_start_key(config)
-                folder = out / "cold-starts" / f"seed-{seed}-{key}"
+                folder = out / COLD_STARTS / f"seed-{seed}-{key}"
                 first = Job(folder, variant.config, (*own, "run.steps=0"), is_cold_start=True)
                 start = cold_starts.setdefault(key, first)
                 own += (f"model.path={start.folder / 'model'}", "cold_start.steps=0")

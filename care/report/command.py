@@ -13,7 +13,7 @@ from .comparison import comparison_page, variant_curves
 from .curves import AXES, Axis
 from .page import MARK, REPORT, Section, write_page
 from .plot import FORMATS, plot
-from .runs import Run, Variant, is_run, variants
+from .runs import COLD_STARTS, Run, Variant, is_run, variants
 from .sections import run_page
 from .table import Benchmarks, read_scores, trainer_of
 
@@ -77,7 +77,7 @@ def _find(folder: Path) -> list[Path]:
             if is_found := is_run(path) or _is_evaluation(path):
                 yield path
             is_last = is_found or len(path.relative_to(top).parts) == _DEPTH
-            children[:] = [] if is_last else sorted(child for child in children if not child.startswith("."))
+            children[:] = [] if is_last else sorted(each for each in children if each[0] != "." and each != COLD_STARTS)
 
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder")

@@ -16,6 +16,8 @@ from ..errors import InputError
 
 Json = dict[str, Any]
 
+RUNS, COLD_STARTS, TRAIN_LOG = "runs", "cold-starts", "train.log"  # in a sweep's folder
+
 # These say where a run is kept and how it is watched, and make no variant.
 _CLERICAL = (
     *("run.dir", "run.seed", "run.save_", "run.keep_", "run.accept_new_code", "run.val_every", "run.show_replies"),
@@ -32,6 +34,10 @@ class Log(dict[str, np.ndarray]):
     def known(self, field: str) -> np.ndarray:
         return self[field][~np.isnan(self[field])]
 
+    def repairs(self) -> tuple[int, int]:
+        """How many verified, and how many were tried."""
+        return round(np.nansum(self["repairs"] * self["repair_success"])), int(self.known("repairs").sum())
+
 
 class Run:
     def __init__(self, path: Path | str) -> None:
@@ -42,6 +48,13 @@ class Run:
             self.method = str(self.config["method.name"])
         except (OSError, yaml.YAMLError, AttributeError, KeyError):
             raise InputError(f"{self.path / 'config.yaml'} is missing or damaged; it says what the run was") from None
+
+    @cached_property
+    def swept_in(self) -> Path | None:
+        """If it is one of a sweep's runs, SWEEP/runs/VARIANT."""
+        place = self.path.resolve()
+        is_swept = place.match(f"{RUNS}/*/seed-*") and (place / TRAIN_LOG).is_file()
+        return place.parent if is_swept else None
 
     @cached_property
     def log(self) -> Log:
@@ -63,14 +76,21 @@ def is_run(folder: Path) -> bool:
 
 
 def variants(runs: Sequence[Run], ignored: Sequence[str] = ()) -> list[Variant]:
-    """Each is labelled by its method, and by the keys in which it departs from what is usual among them."""
+    """Each has its name in a sweep, or else its method and the keys in which it departs from what is usual."""
     seeds: dict[str, list[Run]] = defaultdict(list)
     for run in runs:
         keys = {key: value for key, value in run.config.items() if value is not None and key not in ignored}
         own = {key: shown(value) for key, value in sorted(keys.items()) if not key.startswith(_CLERICAL)}
+        if run.swept_in and Path(own.get("model.path", "")).match(f"{COLD_STARTS}/*/model"):  # each seed has its own
+            own["model.path"] = f"the cold starts of {run.swept_in}"
         seeds[json.dumps(own)].append(run)
     configs = [json.loads(name) for name in seeds]
-    return [Variant(_label(config, configs), own) for config, own in zip(configs, seeds.values(), strict=True)]
+    labels = [[*_names(own), _label(config, configs)] for config, own in zip(configs, seeds.values(), strict=True)]
+    uses = Counter(label for choices in labels for label in set(choices))
+    return [
+        Variant(next((label for label in choices if uses[label] == 1), choices[-1]), own)
+        for choices, own in zip(labels, seeds.values(), strict=True)
+    ]
 
 
 def shown(value: Any) -> str:
@@ -120,6 +140,12 @@ def _read_log(file: Path) -> Log:
         for name, value in values.items():
             columns[name][count - 1] = value
     return Log({name: column[:count] for name, column in columns.items()})
+
+
+def _names(runs: list[Run]) -> list[str]:
+    """VARIANT and SWEEP/VARIANT, if that is what all these runs are."""
+    place, *others = {run.swept_in for run in runs}
+    return [place.name, f"{place.parents[1].name}/{place.name}"] if place and not others else []
 
 
 def _label(config: dict[str, str], configs: list[dict[str, str]]) -> str:

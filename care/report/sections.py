@@ -41,7 +41,8 @@ def run_page(run: Run) -> Page:
     config, steps = run.config, run.log["step"]
     reached = f"step {steps[-1]:,.0f}" if len(steps) else "before the first step"
     subtitle = [run.method, config.get("model.path"), f"seed {config.get('run.seed')}", reached]
-    return Page(run.path.resolve().name, " · ".join(map(str, subtitle)), [section(run) for section in SECTIONS])
+    title = (f"{run.swept_in.name}/" if run.swept_in else "") + run.path.resolve().name
+    return Page(title, " · ".join(map(str, subtitle)), [section(run) for section in SECTIONS])
 
 
 def learning(run: Run) -> Section:
@@ -99,8 +100,8 @@ def failures(run: Run) -> Section:
         repaired = log.known("signal_repairs").sum() / len(wrong)
         parts = f"{wrong.mean():.0%} wrong rollouts, {repaired:.0%} right repairs" if repaired else ""
         figures.append(Figure("Signal from failures", f"{wrong.mean() + repaired:.0%}", parts))
-    if tried := int(log.known("repairs").sum()):
-        verified = round(np.nansum(log["repairs"] * log["repair_success"]))
+    verified, tried = log.repairs()
+    if tried:
         low, high = score([1] * verified + [0] * (tried - verified))["interval"]
         note = f"{verified:,} of {tried:,}; 95% interval {low:.1%} to {high:.1%}"
         figures.append(Figure("Repairs that verify", f"{verified / tried:.1%}", note))

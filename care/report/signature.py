@@ -49,7 +49,7 @@ def signature_section(run: Run) -> Section | None:
     return Section(
         "The √K′ fit",
         f"With K′ negatives, the anchor's z-score should be ζ·√K′ and theirs −ζ/√K′, where ζ is 1 if they all have the "
-        f"same reward. These are {len(subgroups):,} of the run's subgroups, taken before the repair.",
+        f"same reward. These are {len(subgroups):,} of the run's subgroups, without repairs and further positives.",
         charts=[Chart("Mean z-score, before any scaling", {"K′": curves}, note=sizes_note + ".")],
         tables=[Table(["", "This run", "The paper"], rows, note)],
     )

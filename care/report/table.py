@@ -123,7 +123,7 @@ class Benchmarks:
         )
         for label, row in self.rows.items():
             cells = [row.get(name) for name in self.names]
-            values = [[*(f"{100 * x:.2f}" for x in cell[:3]), cell.seeds] if cell else [""] * 4 for cell in cells]
+            values = [[*map(_percent, cell[:3]), cell.seeds] if cell else [""] * 4 for cell in cells]
             writer.writerow([_inert(label), *(value for four in values for value in four)])
         return text.getvalue()
 
@@ -165,6 +165,10 @@ def _differences(scores: Sequence[Score]) -> list[str]:
 def _seeds(row: dict[str, Cell]) -> str:
     counts = sorted({cell.seeds for cell in row.values()})
     return f"{counts[0]} to {counts[-1]}" if counts[1:] else str(counts[0])
+
+
+def _percent(share: float) -> str:
+    return "" if math.isnan(share) else f"{100 * share:.2f}"
 
 
 def _one_line(text: str) -> str:
