@@ -7,9 +7,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from .checklist import read_checklist
 from .conversation import Exchange, exchanges, stated_answer, unboxed
 from .fields import MAX_CHOICES, Fields, fold, is_empty
-from .problem import DataError, ImageSource, Problem, Report, RowError, stop
+from .problem import Check, DataError, ImageSource, Problem, Report, RowError, stop
 from .row import Row
 from .schemas import OURS, SEVERAL, Schema, assign, recognise
 from .stored import Stored
@@ -77,6 +78,7 @@ class Reader:
         reasoning, mistake = optional("reasoning"), optional("mistake")
         images = self._images(fields, layout)
         choices = _choices(fields, columns["choices"]) if "choices" in columns else None
+        checklist = self._checklist(fields, columns)
         golds = _golds(fields, layout, self.needs_answer)
         aliases = [alias.strip() for alias in fields.texts(columns["aliases"])] if "aliases" in columns else []
         if not images and "images" not in self.columns and fields.value("images") != []:  # neither says it has none
@@ -100,6 +102,7 @@ class Reader:
                 choices=choices,
                 aliases=tuple(dict.fromkeys([answer, *golds, *filter(None, aliases)]))[1:],
                 system=turn.system or system,
+                checklist=checklist,
                 reasoning=reasoning,
                 response=turn.response or response,
                 mistake=mistake,
@@ -117,6 +120,17 @@ class Reader:
         if isinstance(value, list) or (layout.schema.chat and isinstance(value, str) and _MESSAGES.match(value)):
             return exchanges(fields, name)
         return [Exchange(None, fields.text(name), None)]
+
+    def _checklist(self, fields: Fields, columns: dict[str, str]) -> tuple[Check, ...]:
+        answers = columns.get("checklist_answers")
+        if "checklist" in columns:
+            return read_checklist(fields, columns["checklist"], answers)
+        if answers and "checklist" not in self.columns and fields.items(answers):
+            raise fields.error(
+                f"{answers!r} answers a checklist that the row lacks; add ,checklist=COLUMN to the source, "
+                "or ,checklist= for none"
+            )
+        return ()
 
     def _images(self, fields: Fields, layout: _Layout) -> tuple[ImageSource, ...]:
         schema = layout.schema

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from .fields import column_names
+from .fields import column_names, fold
 
 # Each role, and the columns that fill it unless a schema or the user says otherwise: the first that the row has.
 ROLES = {
@@ -17,6 +17,8 @@ ROLES = {
     "images": ("images", "decoded_image", "image", "image_path", "image_paths", "image_file", "img", "img_path"),
     "choices": ("choices", "options"),
     "system": ("system",),
+    "checklist": ("checklist", "probe_problem"),
+    "checklist_answers": ("checklist_answers", "probe_answer"),  # where `checklist` holds only the questions
     "reasoning": ("reasoning",),
     "response": ("response",),
     "mistake": ("mistake",),
@@ -94,6 +96,8 @@ def assign(columns: tuple[str, ...], schema: Schema, given: Mapping[str, str]) -
     numbered = sorted((int(match[1]), names[name]) for name in names if (match := _NUMBERED_PICTURE.fullmatch(name)))
     if numbered and usual["images"].lower() != "images":
         usual["images"] = SEVERAL.join(filter(None, [usual["images"], *(column for _, column in numbered)]))
+    if fold(chosen.get("checklist", usual["checklist"])) != "probe_problem" and "probe_problem" in names:
+        usual["checklist_answers"] = names.get("checklist_answers", "")  # `probe_answer` answers other questions
     return {role: column for role, column in (usual | chosen).items() if column}
 
 
