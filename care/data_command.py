@@ -1,12 +1,18 @@
-"""Check a data set, or build one from several, without duplicates and without the benchmarks' rows."""
+"""Check a data set; build one from several, without duplicates or benchmark rows; or have a judge add checklists."""
 
 import argparse
+import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    args = _parser().parse_args(argv)
+    words, parser = sys.argv[1:] if argv is None else argv, _parser()
+    overrides = [word for word in words if re.match(r"judge\.\w+=", word)]  # argparse would take them for sources
+    args = parser.parse_args([word for word in words if word not in overrides])
+    if overrides and "attempts" not in args:
+        parser.error(f"{args.command} uses no judge")
     from .errors import one_message  # after parsing, so that --help waits for no library
 
     source, needs_answer = " + ".join(word for word in args.source if word != "+"), not args.no_answers
@@ -15,6 +21,12 @@ def main(argv: Sequence[str] | None = None) -> None:
             from .curation.check import check
 
             check(source, needs_answer, args.show)
+        elif args.command == "checklists":
+            from .curation.annotate import Job, annotate
+            from .curation.checklists import CHECKLISTS
+
+            job = Job(source, needs_answer, args.skip_faults, overrides, args.attempts, args.limit)
+            annotate(CHECKLISTS, job, args.out.expanduser())
         else:
             from .curation.build import Recipe, build
 
@@ -37,11 +49,22 @@ def _parser() -> argparse.ArgumentParser:
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, parents=[shared], help=summary, description=summary)
 
+    def writer(name: str, summary: str) -> argparse.ArgumentParser:
+        added = command(name, summary)
+        added.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
+        added.add_argument("--skip-faults", action="store_true", help="leave faulty rows out and list them")
+        return added
+
+    def judged(name: str, summary: str) -> None:
+        added = writer(name, summary)
+        added.epilog = "Name the judge with judge.model=NAME, and judge.url=URL if it is served. Any judge.* key works."
+        added.add_argument("--attempts", type=_positive, default=3, metavar="N", help="for each row (default: 3)")
+        added.add_argument("--limit", type=_positive, metavar="N", help="ask about only the first N rows that need it")
+
     check = command("check", "read every row, decode every picture, list the faults, and summarise")
     check.add_argument("--show", type=_count, default=20, metavar="N", help="lines of each list (default: 20)")
 
-    build = command("build", "write one data set, without duplicates and without the benchmarks' rows")
-    build.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
+    build = writer("build", "write one data set, without duplicates and without the benchmarks' rows")
     build.add_argument(
         "--benchmark",
         default="all",
@@ -49,13 +72,20 @@ def _parser() -> argparse.ArgumentParser:
         help="what to keep out: names as care-eval takes them, files of your own, all (the default) or none",
     )
     build.add_argument("--data", metavar="PATH", help="the benchmarks' files in place of the hub's, as for care-eval")
-    build.add_argument("--skip-faults", action="store_true", help="leave out faulty rows and list them, do not stop")
+
+    judged("checklists", "have the judge write each row a few questions on what its picture shows, for PEARL")
     return parser
 
 
 def _count(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
+    return int(text)
+
+
+def _positive(text: str) -> int:
+    if not (text.isdecimal() and int(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
     return int(text)
 
 

@@ -1,10 +1,8 @@
 """`care-data build`: any sources in; one data set out, without duplicates or benchmark rows, and an account of it."""
 
 import json
-import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,20 +10,18 @@ from typing import Any
 from ..console import say
 from ..data import DataError, Problem
 from ..data.benchmarks import BENCHMARKS
-from ..data.locations import local_path
-from ..data.sources import parse_source
 from ..errors import InputError
 from ..evaluation.suites import benchmark_names, load_suites
 from ..files import json_lines
-from .check import counted, listed
+from .check import counted
 from .duplicates import duplicates
+from .outcome import SKIP, check_request, described, drafted, stop_at
 from .overlap import overlaps
 from .reading import read
 from .survey import Row, survey
-from .writing import write_problems
+from .writing import CHECKLIST_SOURCE, write_problems
 
 _REASONS = ("fault", "benchmark picture", "benchmark question", "duplicate")
-_SKIP = "; mend them, or add --skip-faults to leave those rows out"
 
 
 @dataclass(frozen=True)
@@ -38,22 +34,22 @@ class Recipe:
 
 
 def build(recipe: Recipe, out: Path) -> None:
-    _check_request(recipe.source, out)
+    check_request(recipe.source, out)
     names = _benchmark_names(recipe.benchmarks)
     if recipe.benchmark_data and not names:
         raise InputError("--data gives the benchmarks' files, but --benchmark is none")
-    with _drafted(out) as draft:
+    with drafted(out) as draft:
         reading = read(recipe.source, recipe.needs_answer)
-        _stop_at(reading.fatal, "")
-        _stop_at([] if recipe.skip_faults else reading.faults, _SKIP)
+        stop_at(reading.fatal, "")
+        stop_at([] if recipe.skip_faults else reading.faults, SKIP)
         held_out = _held_out(names, recipe.benchmark_data)
         rows = survey(reading.problems, "pictures")
-        _stop_at([] if recipe.skip_faults else [fault for row in rows for fault in row.faults], _SKIP)
+        stop_at([] if recipe.skip_faults else [fault for row in rows for fault in row.faults], SKIP)
 
-        removed = _removals(rows, held_out)
-        kept = [row.problem for index, row in enumerate(rows) if index not in removed]
+        removed, originals = _removals(rows, held_out)
+        kept = _kept(rows, removed, originals)
         lines = [{"reason": "fault", "message": fault} for fault in reading.faults]
-        lines += [why | _described(rows[index].problem) for index, why in sorted(removed.items())]
+        lines += [why | described(rows[index].problem) for index, why in sorted(removed.items())]
         if not kept:
             causes = ", ".join(f"{reason}: {n}" for reason, n in Counter(line["reason"] for line in lines).items())
             raise InputError(f"{recipe.source}: no row would be left ({causes})")
@@ -72,21 +68,6 @@ def build(recipe: Recipe, out: Path) -> None:
     say(f"kept {counted(len(kept), 'row')}; {out / 'removed.jsonl'} has the others. Train with data.train={out}")
 
 
-def _stop_at(faults: Sequence[str], advice: str) -> None:
-    if faults:
-        raise InputError(listed(f"{counted(len(faults), 'fault')}, so nothing was written{advice}", faults, 10))
-
-
-def _check_request(source: str, out: Path) -> None:
-    for part in parse_source(source):
-        if "weight" in part.options:
-            raise InputError(
-                f"{source}: one data set cannot hold weights; build each part, and weigh them in data.train"
-            )
-        if (path := local_path(part.location)) and out.resolve().is_relative_to(path.resolve()):
-            raise InputError(f"--out: {out} would lie in the source {path}, and change what is read from it")
-
-
 def _benchmark_names(text: str) -> list[str]:
     words = [word.strip() for word in text.split(",")]
     every = [name for name, benchmark in BENCHMARKS.items() if benchmark.scorer == name]  # the others are their parts
@@ -101,25 +82,33 @@ def _held_out(names: list[str], data: str | None) -> list[Row]:
         raise InputError(f"{error}\nChoose the benchmarks with --benchmark, or give their files with --data.") from None
     problems = [replace(problem, dataset=name) for name, suite in suites.items() for problem in suite.problems]
     rows = survey(problems, "benchmarks")
-    _stop_at([fault for row in rows for fault in row.faults], "; a benchmark must be whole to be compared with")
+    stop_at([fault for row in rows for fault in row.faults], "; a benchmark must be whole to be compared with")
     return rows
 
 
-def _removals(rows: Sequence[Row], held_out: Sequence[Row]) -> dict[int, dict[str, Any]]:
-    """Why each row goes. A duplicate's original is always a row that stays."""
+def _removals(rows: Sequence[Row], held_out: Sequence[Row]) -> tuple[dict[int, dict[str, Any]], dict[int, int]]:
+    """Why each row goes; and each duplicate's original, which is always a row that stays."""
     removed: dict[int, dict[str, Any]] = {
-        index: {"reason": f"benchmark {by}", "match": _described(match.problem)}
+        index: {"reason": f"benchmark {by}", "match": described(match.problem)}
         for index, (by, match) in overlaps(rows, held_out).items()
     }
     removed |= {index: {"reason": "fault", "message": row.faults[0]} for index, row in enumerate(rows) if row.faults}
     left = [index for index in range(len(rows)) if index not in removed]
-    for copy, original in duplicates([rows[index] for index in left]).items():
-        removed[left[copy]] = {"reason": "duplicate", "match": _described(rows[left[original]].problem)}
-    return removed
+    originals = {left[copy]: left[first] for copy, first in duplicates([rows[index] for index in left]).items()}
+    for copy, original in originals.items():
+        removed[copy] = {"reason": "duplicate", "match": described(rows[original].problem)}
+    return removed, originals
 
 
-def _described(problem: Problem) -> dict[str, Any]:
-    return {name: getattr(problem, name) for name in ("dataset", "id", "origin", "question", "answer")}
+def _kept(rows: Sequence[Row], removed: Container[int], originals: dict[int, int]) -> list[Problem]:
+    """A row with no checklist takes that of a duplicate, with the note of who wrote it."""
+    kept = {index: row.problem for index, row in enumerate(rows) if index not in removed}
+    for index, original in originals.items():
+        copy, problem = rows[index].problem, kept[original]
+        if copy.checklist and not problem.checklist:
+            writer = {CHECKLIST_SOURCE: copy.extra[CHECKLIST_SOURCE]} if CHECKLIST_SOURCE in copy.extra else {}
+            kept[original] = replace(problem, checklist=copy.checklist, extra={**problem.extra, **writer})
+    return list(kept.values())
 
 
 def _counts(rows: Sequence[Row], removed: dict[int, dict[str, Any]]) -> dict[str, dict[str, int]]:
@@ -137,19 +126,3 @@ def _say_table(parts: dict[str, dict[str, int]]) -> None:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for name, *cells in table:
         say("  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]))
-
-
-@contextmanager
-def _drafted(out: Path) -> Iterator[Path]:
-    """A folder that becomes `out` if the block ends well. Renaming fails rather than replace a folder with content."""
-    try:
-        if out.exists() and (not out.is_dir() or any(out.iterdir())):
-            raise InputError(f"--out: {out} already exists, and nothing is overwritten; name another folder")
-        target = out.resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as scratch:
-            (draft := Path(scratch, "draft")).mkdir()  # with the usual permissions, which the scratch folder lacks
-            yield draft
-            draft.rename(target)
-    except OSError as error:
-        raise InputError(f"--out: cannot write {out}: {error.strerror or error}") from None

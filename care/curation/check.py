@@ -3,14 +3,17 @@
 import statistics
 from collections import Counter
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from ..console import say
+from ..data import Problem
 from ..errors import InputError
 from ..verifiers import Verdict, verify
+from ..verifiers.checklist import numbered, verify_checklist
 from .duplicates import conflicts, duplicates
 from .reading import read
 from .survey import Row, survey
+from .writing import CHECKLIST_SOURCE
 
 
 def check(source: str, needs_answer: bool, show: int) -> None:
@@ -42,6 +45,8 @@ def _summarise(rows: Sequence[Row], needs_answer: bool, show: int) -> None:
         )
     if traces := sum(bool(row.problem.reasoning or row.problem.response) for row in rows):
         say(f"traces     {traces:,}")
+    if checked := [row.problem for row in rows if row.problem.checklist]:
+        _summarise_checklists(checked)
     if columns := Counter(name for row in rows for name in row.problem.extra):
         say(f"columns    {', '.join(name for name, _ in columns.most_common(30))}{', …' * (len(columns) > 30)}")
 
@@ -60,6 +65,13 @@ def _summarise(rows: Sequence[Row], needs_answer: bool, show: int) -> None:
             origin for origin, row in zip(origins, rows, strict=True) if any(each.is_blank for each in row.pictures)
         ],
     }
+    if checked:
+        findings["checklist answers that the strict verifier cannot match to themselves"] = [
+            f"{problem.origin}: {item.answer!r:.80}"
+            for problem in checked
+            for item in problem.checklist
+            if not is_checkable(item.answer)
+        ]
     for title, lines in findings.items():
         say(listed(f"{title}: {len(lines):,}", lines, show))
 
@@ -80,6 +92,19 @@ def _summarise_answers(rows: Sequence[Row]) -> list[str]:
     ((commonest, count),) = Counter(row.problem.answer for row in rows).most_common(1)
     say(f"answers    {_tally(kinds)}; the commonest is {commonest!r:.40} ({count / len(rows):.1%})")
     return unmatched
+
+
+def _summarise_checklists(problems: Sequence[Problem]) -> None:
+    sizes = [len(problem.checklist) for problem in problems]
+    writers = Counter(str(writer) for problem in problems if (writer := problem.extra.get(CHECKLIST_SOURCE)))
+    notes = "".join(f"; {count:,} {writer:.200}" for writer, count in writers.most_common(5))
+    say(f"checklists {len(sizes):,}, of {min(sizes)} to {max(sizes)} items, {sum(sizes):,} in all{notes}")
+
+
+@lru_cache(maxsize=4096)
+def is_checkable(answer: str) -> bool:
+    """Whether a reply that copies a checklist's answer earns its credit."""
+    return verify_checklist(numbered("a", [answer]), [answer]).score == 1
 
 
 def _tally(counts: Counter[str]) -> str:

@@ -20,8 +20,10 @@ from ..errors import InputError
 from .survey import in_threads
 
 ROWS = "train.jsonl"
+CHECKLIST_SOURCE = "checklist_source"  # the extra column that says which model wrote a row's checklist
 _OPTIONAL = ("system", "reasoning", "response", "mistake")
-_texts = attrgetter("id", "question", "golds", "choices", *_OPTIONAL)
+_texts = attrgetter("id", "question", "golds", "choices", "checklist", *_OPTIONAL)
+_TAKEN = {*ROLES, *ROLES["checklist"], *ROLES["checklist_answers"]}
 
 
 def write_problems(problems: Sequence[Problem], folder: Path, name_parts: bool) -> None:
@@ -34,6 +36,8 @@ def write_problems(problems: Sequence[Problem], folder: Path, name_parts: bool) 
         images = [_stored(source, folder, problem.origin) for source in problem.images]
         ours: dict[str, Any] = row | {"aliases": problem.aliases, "choices": problem.choices, "images": images}
         ours |= {name: value for name in _OPTIONAL if (value := getattr(problem, name)) is not None}
+        if problem.checklist:
+            ours["checklist"] = problem.row["checklist"]
         extra = {"dataset": problem.dataset, **problem.extra} if name_parts else dict(problem.extra)
         if not problem.answer and isinstance(extra.get("answer"), list | dict):  # such as a box, for a user's reward
             ours["answer"] = extra.pop("answer")
@@ -50,7 +54,7 @@ def _joined(ours: dict[str, Any], extra: dict[str, Any]) -> dict[str, Any]:
     """An extra column keeps its name, unless the reader would take it for ours, or for the mark of another schema."""
     row = dict(ours)
     for name, value in extra.items():
-        while name in row or fold(name) in ROLES or recognise((*row, name), False) is not OURS:
+        while name in row or fold(name) in _TAKEN or recognise((*row, name), False) is not OURS:
             name = f"source_{name}"
         row[name] = value
     return row
