@@ -34,6 +34,7 @@ _HEALTH: list[tuple[str, str, dict[str, str]]] = [
 _SHOWN_ELSEWHERE = (
     *("step", "accuracy", "val_count", "val_cut_off", "decoded_tokens", "total_decoded_tokens", "mixed_groups"),
     *("wrong_groups", "repairs", "repair_success", "repair_tokens", "signal_failures", "signal_repairs"),
+    *("perception", "probe_well_formed", "probe_tokens", "gated", "rollouts_saved", "right_on_wrong_perception"),
 )
 
 
@@ -123,6 +124,30 @@ def failures(run: Run) -> Section:
     return Section("Learning from failures", figures=figures, charts=charts)
 
 
+def perception(run: Run) -> Section:
+    log, figures = run.log, []
+    if len(seen := log.known("perception")):
+        size, cost = window(len(seen)), log.known("probe_tokens").sum() / (log.known("decoded_tokens").sum() or 1)
+        note = f"from {seen[:size].mean():.0%}; probes took {cost:.0%} of the tokens"
+        figures.append(Figure("Perception accuracy", f"{seen[-size:].mean():.0%}", note))
+    if len(gated := log.known("gated")):
+        saved = log.known("rollouts_saved")
+        figures.append(Figure("Gated", f"{gated.mean():.1%}", f"{saved.sum():,.0f} rollouts saved" * bool(len(saved))))
+    if len(lucky := log.known("right_on_wrong_perception")):
+        figures.append(Figure("Right on wrong perception", f"{lucky.mean():.1%}", "of a step's right answers"))
+
+    answers = {"perception": "answers right", "probe_well_formed": "well formed"}
+    lucky_note = "The share of right answers that are to problems whose checklist no reply got wholly right."
+    style: dict[str, Any] = {"unit": "share", "smooth": True}
+    charts = [
+        _chart(log, "Perception accuracy", answers, note="Sampled replies to the training checklists.", **style),
+        _chart(log, "Gated", {"gated": "problems"}, note="Nothing was seen, so no reasoning was sampled.", **style),
+        _chart(log, "Rollouts saved", {"rollouts_saved": "in a step"}, smooth=True),
+        _chart(log, "Right on wrong perception", {"right_on_wrong_perception": "answers"}, note=lucky_note, **style),
+    ]
+    return Section("Perception", figures=figures, charts=charts)
+
+
 def time_spent(run: Run) -> Section:
     def total(field: str) -> float:
         return run.log.known(field).sum()
@@ -172,6 +197,7 @@ def settings(run: Run) -> Section:
 SECTIONS: list[Callable[[Run], Section | None]] = [
     learning,
     explorer,
+    perception,
     failures,
     signature_section,
     time_spent,

@@ -1,12 +1,13 @@
 
 const KINDS = {
   repaired: "Repaired", repair_failed: "Repair failed", mixed: "Mixed", all_wrong: "All wrong", all_right: "All right",
+  probe_only: "Probe only",
 };
 // In the order in which they are laid out. A role that is not here is shown by its own name.
 const ROLES = new Map([
   ["anchor", "Anchor"], ["pseudo_anchor", "Pseudo-anchor"], ["replaced", "Nearest miss"],
   ["repaired", "Its repair"], ["repair_failed", "Its repair"], ["negative", "Near miss"], ["positive", "Also right"],
-  ["unused", "Not chosen"],
+  ["probe", "Probe"], ["unused", "Not chosen"],
 ]);
 const SOURCES = { kept: "kept from the miss", cue: "the cue", given: "given", omitted: "left out of the report" };
 const SHOWN = 6; // replies, before the rest are folded away
@@ -44,13 +45,15 @@ function groupView(group) {
   const chosen = rollouts.filter((rollout) => rollout.role !== "unused").length;
   const shown = chosen < rollouts.length ? Math.max(chosen, 1) : Math.max(SHOWN, Math.min(chosen, 9));
   const cards = (some) => html("div", { class: "replies" }, some.map(replyCard));
+  const outcome = group.attempts ? `${group.right} of ${group.attempts} right` : "no reasoning was sampled";
   const options = group.choices.map((choice, index) => `${String.fromCharCode(65 + index)}. ${choice}`);
   return [
     html("div", { class: "problem" },
       group.pictures.map((data) => html("img", { src: `data:image/webp;base64,${data}`, alt: "The problem's picture" })),
       html("p", { class: "question" }, [group.question, ...options].join("\n")),
       group.answer && html("p", {}, html("span", { class: "note" }, "Answer "), group.answer),
-      html("p", { class: "note where" }, `Step ${group.step} · ${group.right} of ${group.attempts} right`, html("br", {}), group.problem_id)),
+      (group.checklist ?? []).map(([question, answer]) => html("p", {}, html("span", { class: "note" }, `${question} `), answer)),
+      html("p", { class: "note where" }, `Step ${group.step} · ${outcome}`, html("br", {}), group.problem_id)),
     html("div", {},
       cards(rollouts.slice(0, shown)),
       rollouts.length > shown && html("details", { class: "rest" },
