@@ -5,7 +5,13 @@ import random
 from . import charts, geometry, tiles
 from .problem import Problem
 
-TASKS = {"charts": charts.scene, "geometry": geometry.scene, "tiles": tiles.scene, "easy_tiles": tiles.easy_scene}
+TASKS = {
+    "charts": charts.scene,
+    "geometry": geometry.scene,
+    "tiles": tiles.scene,
+    "easy_tiles": tiles.easy_scene,
+    "faded_tiles": tiles.faded_scene,
+}
 _REPAIR_EVERY = 5  # a few traces show a repair; 5 divides no scene's number of questions, so the kinds take turns
 
 

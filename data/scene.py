@@ -39,8 +39,8 @@ def canvas() -> tuple[Image.Image, ImageDraw.ImageDraw]:
     return image, ImageDraw.Draw(image)
 
 
-def write(pen: ImageDraw.ImageDraw, centre: tuple[float, float], text: str, size: int) -> None:
-    pen.text(centre, text, fill="black", font=_font(size), anchor="mm")
+def write(pen: ImageDraw.ImageDraw, centre: tuple[float, float], text: str, size: int, ink: int = 0) -> None:
+    pen.text(centre, text, fill=(ink, ink, ink), font=_font(size), anchor="mm")
 
 
 @cache

@@ -28,6 +28,12 @@ def easy_scene(rng: random.Random) -> Scene:
     return scene(rng, 1, 3)
 
 
+def faded_scene(rng: random.Random) -> Scene:
+    """The ink is from black to a mid grey. A model that has seen only black digits misreads the paler ones."""
+    draw, questions = scene(rng)
+    return partial(draw, ink=rng.randint(0, 80)), questions
+
+
 def _question(length: int, tiles: dict[str, int], rng: random.Random) -> Question:
     """The mistake is out by a little in one step, and adds up correctly from there."""
     colours = sorted(rng.sample(list(tiles), length), key=list(_COLOURS).index)
@@ -44,11 +50,11 @@ def _question(length: int, tiles: dict[str, int], rng: random.Random) -> Questio
     return ask(_WORDS[length], f"Add {' '.join(colours)}.", work, {}, slip, checklist)
 
 
-def _draw(tiles: dict[str, int]) -> Image.Image:
+def _draw(tiles: dict[str, int], ink: int = 0) -> Image.Image:
     image = Image.new("RGB", (3 * _TILE, 2 * _TILE), "gray")
     pen = ImageDraw.Draw(image)
     for place, (colour, digit) in enumerate(tiles.items()):
         left, top = place % 3 * _TILE, place // 3 * _TILE
         pen.rectangle((left, top, left + _TILE // 2 - 1, top + _TILE - 1), fill=_COLOURS[colour])
-        write(pen, (left + _TILE * 3 / 4, top + _TILE / 2), str(digit), 24)
+        write(pen, (left + _TILE * 3 / 4, top + _TILE / 2), str(digit), 24, ink)
     return image

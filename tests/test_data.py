@@ -118,7 +118,7 @@ def test_generated_tasks_are_seeded_and_hold_pictures_out(task):
     train = pixels("train")
     assert len(train) == 12 and train == pixels("train")
     assert not train & (pixels("val") | pixels("test") | pixels("train", seed=1))
-    assert len(generate(task, "train", 12, 0)) == 12 * {"charts": 16, "geometry": 4, "tiles": 2}[task]
+    assert len(generate(task, "train", 12, 0)) == 12 * {"charts": 16, "geometry": 4}.get(task, 2)
 
 
 @pytest.mark.parametrize("task", TASKS)
