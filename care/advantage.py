@@ -39,6 +39,16 @@ def anchor(
     return min(right, key=lambda i: (not well_formed[i], think_tokens[i], answer_tokens[i]), default=None)
 
 
+def surest_anchor(correct: Sequence[bool], well_formed: Sequence[bool], logprobs: Sequence[np.ndarray]) -> int | None:
+    """The right rollout with the highest log-prob per token. A mean, since a sum would again favour the shortest.
+
+    A reply that is right by luck has usually skipped a step, or made two slips that cancel. That makes it shorter than
+    a sound one, and less likely.
+    """
+    right = [i for i, is_right in enumerate(correct) if is_right]
+    return max(right, key=lambda i: (well_formed[i], logprobs[i].mean()), default=None)
+
+
 # 2. Hard negatives
 
 

@@ -19,6 +19,7 @@ from .base import GroupKeys, Method
 
 class CARE(Method):
     class Keys(GroupKeys):
+        anchor: Literal["surest", "shortest"] = "shortest"
         negatives: int = Field(default=4, ge=1)  # K
         positives: int = Field(default=1, ge=1)  # the anchor among them
         nearest: int = Field(default=6, ge=1)  # M
@@ -62,12 +63,12 @@ class CARE(Method):
             _cast(rollout, "unused")
         well_formed = [rollout.well_formed or not keys.well_formed_first for rollout in group]
         distances = advantage.cosine_distances(np.array([rollout.embedding for rollout in group]))
-        first = advantage.anchor(
-            correct=[rollout.correct for rollout in group],
-            well_formed=well_formed,
-            think_tokens=[rollout.notes["think_tokens"] for rollout in group],
-            answer_tokens=[int(_in_answer(rollout).sum()) for rollout in group],
-        )
+        correct = [rollout.correct for rollout in group]
+        if keys.anchor == "surest":
+            first = advantage.surest_anchor(correct, well_formed, [rollout.logprobs for rollout in group])
+        else:
+            think_tokens = [rollout.notes["think_tokens"] for rollout in group]
+            first = advantage.anchor(correct, well_formed, think_tokens, [int(_in_answer(r).sum()) for r in group])
         if first is None:
             first = advantage.pseudo_anchor([rollout.logprobs.sum() for rollout in group], well_formed)
             others = advantage.rescue_negatives(distances, first, keys.negatives)
