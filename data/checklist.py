@@ -85,6 +85,8 @@ def _one_column(fields: Fields, column: str) -> tuple[Numbered, Numbered]:
             return _counted(lists[0]), _counted(lists[1])
         if not lists and not any(_NAME.fullmatch(str(key)) for key in mapping):
             return _counted(mapping), _counted(mapping.values())
+    if len(items) == 1 and isinstance(items[0], str) and items[0].lstrip().startswith(("[", "{")):
+        raise Malformed(f"it is not valid JSON: {items[0]!r:.60}; write {_EXAMPLE}")
     pairs = []
     for number, item in enumerate(items, 1):
         pair = _named(item) if isinstance(item, dict) else item

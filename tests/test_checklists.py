@@ -127,7 +127,7 @@ def probes(questions, answers):
         ({"checklist": [ITEMS[0], None]}, "item 2 is not a question with its answer"),
         ({"checklist": [{"prompt": "How many?", "gold": "4"}]}, "item 1 is not a question with its answer"),
         ({"checklist": {"q1": "How many?", "a1": "4"}}, "item 1 is not a question with its answer"),
-        ({"checklist": json.dumps(ITEMS)[:-9]}, "item 1 is not a question with its answer"),
+        ({"checklist": json.dumps(ITEMS)[:-9]}, "it is not valid JSON"),
         ({"checklist": QUESTIONS, "checklist_answers": ["4"]}, "item 2 has no answer"),
         ({"checklist": ITEMS[:1] * (MAX_CHECKS + 1)}, "33 items, and the limit is 32"),
         (probes(tags("q", QUESTIONS), "<a1>4</a1><a3>no</a3>"), "'probe_answer': item 2 has no answer"),
