@@ -368,6 +368,15 @@ def test_text_stays_text_in_csv_latex_and_svg(tmp_path):
     assert not [node for node in ElementTree.parse(tmp_path / "plot.svg").iter() if "script" in node.tag]
 
 
+def test_a_comparison_says_where_the_time_went(tmp_path):
+    for seed, sampling in enumerate([0.25, 0.75]):
+        fake_run(tmp_path / f"runs/{seed}", [0.2] * 2, seed=seed, fields={"collect_seconds": sampling})
+    run_report(tmp_path / "runs", "--out", tmp_path / "out")
+    page = (tmp_path / "out/report.html").read_text()
+    assert "<th>Sampling and scoring</th><th>Updates</th></tr>" in page
+    assert "<td>care</td><td>1.0 s</td><td>1.0 s</td>" in page
+
+
 def test_the_plot(tmp_path):
     for seed in range(2):
         fake_run(tmp_path / f"runs/{seed}", [0.2, 0.4 + seed / 100], seed=seed)
@@ -443,6 +452,23 @@ def test_markup_stays_text(visit, tmp_path):
         assert page.evaluate("window.ran") is None and not page.locator("img").count()
         assert page.locator("script:not([type])").count() == 1
         assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_a_control_character_is_shown_and_turns_no_text_around(visit, tmp_path):
+    reply = rollout("\u202e12\x1b\n", about=problem(0, "\u2067?"))
+    write_lines(
+        fake_run(tmp_path) / "explorer/step-000001.jsonl", explorer.group_lines(1, Batch([], [reply]), "", World())
+    )
+    run_report(tmp_path)
+    page = visit(tmp_path)
+    codes = page.locator("[data-code]").evaluate_all("nodes => nodes.map(node => node.dataset.code)")
+    left_edges = """node => [0, 1].map(at => {
+        const range = new Range(), digits = node.firstChild.nextSibling;
+        range.setStart(digits, at); range.setEnd(digits, at + 1);
+        return range.getBoundingClientRect().left;
+    })"""
+    one, two = page.locator(".words > span").evaluate(left_edges)
+    assert codes == ["2067", "202E", "001B"] and one < two
 
 
 def test_the_explorer_steps_and_filters(visit, whole):

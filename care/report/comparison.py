@@ -8,6 +8,7 @@ from typing import Any
 from .curves import Axis, Curve, curve, over_seeds
 from .page import Chart, Page, Section, Table, amount, duration
 from .runs import Variant
+from .sections import seconds_by_part
 from .table import NOTE, cell_of, described
 
 _CHARTS = {
@@ -17,6 +18,7 @@ _CHARTS = {
     "signal_failures": ("Signal from wrong rollouts", "share"),
     "repair_success": ("Repair success", "share"),
     "well_formed": ("Well formed", "share"),
+    "clipped_negative": ("Negative credit that was clipped", "share"),
     "kl": ("KL to the reference", "number"),
     "grad_norm": ("Gradient norm", "number"),
     "loss": ("Loss", "number"),
@@ -45,6 +47,7 @@ def comparison_page(variants: Sequence[Variant], benchmarks: Section) -> Page:
         Section("Learning", charts=[validation], tables=[_outcomes(variants)] if runs else []),
         benchmarks,
         Section("Training", charts=[chart(field, title, unit=unit) for field, (title, unit) in _CHARTS.items()]),
+        _time_spent(variants),
         Section("Runs", tables=[Table(["Variant", "Seed", "Folder"], runs, is_text=True)] * bool(runs), is_folded=True),
     ]
     counts = f"{len(runs)} runs of {len(variants)} variant{'s' * (len(variants) > 1)}" if len(runs) > 1 else ""
@@ -74,3 +77,13 @@ def _outcomes(variants: Sequence[Variant]) -> Table:
         )
     head = ["Variant", "Seeds", "First validation", "Last validation", "Steps", "Decoded tokens", "Training time"]
     return Table(head, rows, NOTE)
+
+
+def _time_spent(variants: Sequence[Variant]) -> Section:
+    spent = {variant.label: [seconds_by_part(run) for run in variant.runs] for variant in variants}
+    parts = dict.fromkeys(part for seeds in spent.values() for each in seeds for part in each if each[part])
+    rows = [
+        [label, *(duration(fmean(each.get(part, 0) for each in seeds)) for part in parts)]
+        for label, seeds in spent.items()
+    ]
+    return Section("Where the time went", tables=[Table(["Variant", *parts], rows, "Means over seeds.")] * bool(parts))

@@ -54,7 +54,8 @@ def plot(panels: Mapping[str, Sequence[Curve]], path: Path, y_label: str = "", p
             row[0].yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
             row[0].yaxis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
         # Above the figure, which grows to take it in.
-        columns = max(1, int(11 * figure.get_figwidth()) // (max(map(len, labels), default=0) + 7))
+        room, widths = int(11 * figure.get_figwidth()), [len(label) + 7 for label in labels]  # in characters
+        columns = max(1, len(widths) if sum(widths) <= room else room // max(widths))
         figure.legend(
             legend.values(), legend, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=columns, frameon=False
         )

@@ -148,11 +148,11 @@ def perception(run: Run) -> Section:
     return Section("Perception", figures=figures, charts=charts)
 
 
-def time_spent(run: Run) -> Section:
+def seconds_by_part(run: Run) -> dict[str, float]:
     def total(field: str) -> float:
         return run.log.known(field).sum()
 
-    spent = {
+    return {
         "Cold start": run.cold_start.known("seconds").sum(),
         "Sampling and scoring" if total("decoded_tokens") else "Preparing batches": total("collect_seconds"),
         "Updates": total("seconds") - total("collect_seconds"),
@@ -160,6 +160,10 @@ def time_spent(run: Run) -> Section:
         "Checkpoints": total("save_seconds") + run.cold_start.known("save_seconds").sum(),
         "Logs": total("log_seconds"),
     }
+
+
+def time_spent(run: Run) -> Section:
+    spent = seconds_by_part(run)
     whole = sum(spent.values())
     return Section(
         "Where the time went",

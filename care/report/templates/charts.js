@@ -72,7 +72,7 @@ function draw(figure, chart) {
   const yTicks = ticks(low, high, height / 30);
   const box = { left: 10 + 6.6 * Math.max(3, ...yTicks.map((y) => format(y).length)), right: width - 14, top: 8, bottom: height - 34 };
   const px = (x) => box.left + (box.right - box.left) * (end > start ? (x - start) / (end - start) : 0.5);
-  const py = (y) => box.bottom - ((box.bottom - box.top) * (Math.min(Math.max(y, low), high) - low)) / (high - low);
+  const py = (y) => box.bottom - ((box.bottom - box.top) * (y - low)) / (high - low);
   const points = (xs, ys) => xs.flatMap((x, index) => (ys[index] === null ? [] : [[px(x), py(ys[index])]]));
 
   const [size, unit] = axis !== "seconds" ? [1, ""] : end >= 7200 ? [3600, " h"] : end >= 180 ? [60, " min"] : [1, " s"];
@@ -89,10 +89,12 @@ function draw(figure, chart) {
       ]),
       xTicks.map((x) => svg("text", { x: px(x), y: box.bottom + 16, "text-anchor": "middle" }, xText(x))),
       svg("text", { x: (box.left + box.right) / 2, y: height - 3, "text-anchor": "middle" }, xName),
-      curves.filter((curve) => curve.low && !isDim(curve)).map((curve) => svg("polygon", {
-        points: [...points(curve.x, curve.low), ...points(curve.x, curve.high).reverse()].join(" "),
-        fill: pen(curve).stroke, opacity: hasFocus ? 0.2 : Math.min(0.13, 0.36 / curves.length),
-      })),
+      // An inner svg cuts off what lies beyond it.
+      svg("svg", { y: box.top, height: box.bottom - box.top, viewBox: `0 ${box.top} ${width} ${box.bottom - box.top}` },
+        curves.filter((curve) => curve.low && !isDim(curve)).map((curve) => svg("polygon", {
+          points: [...points(curve.x, curve.low), ...points(curve.x, curve.high).reverse()].join(" "),
+          fill: pen(curve).stroke, opacity: hasFocus ? 0.2 : Math.min(0.13, 0.36 / curves.length),
+        }))),
       curves.toReversed().map((curve) => svg("g", { opacity: isDim(curve) ? 0.2 : 1 },
         svg("polyline", { points: points(curve.x, curve.y).join(" "), "stroke-linejoin": "round", ...pen(curve) }),
         (curve.x.length <= (curve.style === "dots" ? width / 12 : 1) ? points(curve.x, curve.y) : [])

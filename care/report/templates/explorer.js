@@ -12,6 +12,10 @@ const ROLES = new Map([
 const SOURCES = { kept: "kept from the miss", cue: "the cue", given: "given", omitted: "left out of the report" };
 const SHOWN = 6; // replies, before the rest are folded away
 
+// A control character is shown by its code. Left alone it would be unseen, or turn the text after it around.
+const plain = (text) => text.split(/((?![\t\n\r])[\p{Cc}\u202a-\u202e\u2066-\u2069])/u).map((part, index) =>
+  index % 2 ? html("bdi", { "data-code": part.charCodeAt(0).toString(16).toUpperCase().padStart(4, "0") }, part) : part);
+
 function replyCard(rollout) {
   const advantage = rollout.advantage ?? 0, side = advantage > 0 ? "up" : advantage < 0 ? "down" : "";
   const words = [], strip = [];
@@ -20,7 +24,7 @@ function replyCard(rollout) {
     const credit = isTrained ? `${percent(share * tokens)} of the credit, ${number(share)} each` : "no credit";
     const title = `${tokens} token${tokens === 1 ? "" : "s"}: ${SOURCES[source] ?? credit}`;
     const look = isTrained ? { class: side, style: `--depth: ${9 + 45 * Math.sqrt(share)}%` } : { class: source };
-    words.push(html("span", { ...look, title }, source === "omitted" ? ` [${tokens} tokens] ` : text));
+    words.push(html("span", { ...look, title }, source === "omitted" ? ` [${tokens} tokens] ` : plain(text)));
     const height = isTrained ? `max(2px, ${100 * Math.sqrt(share)}%); min-width: 1px` : "0";
     strip.push(html("i", { style: `flex: ${tokens} 1 0; height: ${height}`, title }));
   }
@@ -50,8 +54,8 @@ function groupView(group) {
   return [
     html("div", { class: "problem" },
       group.pictures.map((data) => html("img", { src: `data:image/webp;base64,${data}`, alt: "The problem's picture" })),
-      html("p", { class: "question" }, [group.question, ...options].join("\n")),
-      group.answer && html("p", {}, html("span", { class: "note" }, "Answer "), group.answer),
+      html("p", { class: "question" }, plain([group.question, ...options].join("\n"))),
+      group.answer && html("p", {}, html("span", { class: "note" }, "Answer "), plain(group.answer)),
       (group.checklist ?? []).map(([question, answer]) => html("p", {}, html("span", { class: "note" }, `${question} `), answer)),
       html("p", { class: "note where" }, `Step ${group.step} · ${outcome}`, html("br", {}), group.problem_id)),
     html("div", {},
