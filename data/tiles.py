@@ -29,9 +29,9 @@ def easy_scene(rng: random.Random) -> Scene:
 
 
 def faded_scene(rng: random.Random) -> Scene:
-    """The ink is from black to a mid grey. A model that has seen only black digits misreads the paler ones."""
+    """The ink is from black to nearly the ground's grey. A model that knows only black digits misreads pale ones."""
     draw, questions = scene(rng)
-    return partial(draw, ink=rng.randint(0, 80)), questions
+    return partial(draw, ink=rng.randint(0, 100)), questions
 
 
 def _question(length: int, tiles: dict[str, int], rng: random.Random) -> Question:

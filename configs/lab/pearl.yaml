@@ -1,8 +1,9 @@
+# The lab's model has a cold start on black digits, and then meets faded ones, which it misreads. docs/pearl.md has more.
 extends: grpo.yaml
 
 run:
   dir: runs/lab/pearl
-  max_decoded_tokens: 700000
+  max_decoded_tokens: 600000 # probes included
 
 prompt:
   probe_template: "{question}"
@@ -18,4 +19,7 @@ method:
   name: pearl
 
 sampling:
-  max_tokens: 64
+  max_tokens: 64 # room for five answers
+
+optim:
+  lr: 2e-5
