@@ -25,6 +25,14 @@ class RankLost(InputError):
     """No collective will work again."""
 
 
+class BackendDown(InputError):
+    """What a tool depends on does not work, so no call can succeed. The run saves and stops."""
+
+
+class ToolError(Exception):
+    """One call of a tool failed. The message becomes the model's observation, so it holds no path and no secret."""
+
+
 class Stopped(KeyboardInterrupt):
     """A signal asked the program to end. Its one argument is the signal's number."""
 
