@@ -5,6 +5,7 @@ otherwise right.
 """
 
 import random
+from collections.abc import Callable
 from functools import partial
 
 from PIL import Image, ImageDraw
@@ -30,6 +31,7 @@ def easy_scene(rng: random.Random) -> Scene:
 
 def faded_scene(rng: random.Random) -> Scene:
     """The ink is from black to nearly the ground's grey. A model that knows only black digits misreads pale ones."""
+    draw: Callable[..., Image.Image]
     draw, questions = scene(rng)
     return partial(draw, ink=rng.randint(0, 100)), questions
 

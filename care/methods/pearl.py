@@ -204,7 +204,7 @@ def _warn_if_blind(policy: Policy, probes: Probes) -> None:
     if facts and not any(reward for reward, _ in facts):
         warn(
             f"step {policy.step}: no checklist question was answered rightly, and "
-            f"{fmean(is_formed for _, is_formed in facts):.0%} of the replies had the form <a1>…</a1>, so PEARL has "
-            "nothing to learn from. Teach the form by a cold start on traces with checklists (cold_start.data), or "
-            "change prompt.probe_template. The replies are in rollouts/, with the role probe"
+            f"{fmean(is_formed for _, is_formed in facts):.0%} of the replies had the form <a1>…</a1>. So the probes "
+            "teach nothing, and under the gate their problems get no reasoning. Teach the form by a cold start on "
+            "traces with checklists, or change prompt.probe_template. The replies are in rollouts/, with the role probe"
         )
