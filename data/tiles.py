@@ -5,7 +5,6 @@ otherwise right.
 """
 
 import random
-from collections.abc import Callable
 from functools import partial
 
 from PIL import Image, ImageDraw
@@ -19,9 +18,10 @@ _COLOURS = {"red": "#f00", "blue": "#00f", "green": "#0f0", "yellow": "#ff0", "p
 _WORDS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 
 
-def scene(rng: random.Random, fewest: int = 4, most: int = 6) -> Scene:
+def scene(rng: random.Random, fewest: int = 4, most: int = 6, palest: int = 0) -> Scene:
     tiles = {colour: rng.randint(1, 9) for colour in rng.sample(list(_COLOURS), rng.randint(fewest, most))}
-    return partial(_draw, tiles), [_question(length, tiles, rng) for length in range(1, min(len(tiles), 5) + 1)[-2:]]
+    questions = [_question(length, tiles, rng) for length in range(1, min(len(tiles), 5) + 1)[-2:]]
+    return partial(_draw, tiles, rng.randint(0, palest)), questions
 
 
 def easy_scene(rng: random.Random) -> Scene:
@@ -31,9 +31,7 @@ def easy_scene(rng: random.Random) -> Scene:
 
 def faded_scene(rng: random.Random) -> Scene:
     """The ink is from black to nearly the ground's grey. A model that knows only black digits misreads pale ones."""
-    draw: Callable[..., Image.Image]
-    draw, questions = scene(rng)
-    return partial(draw, ink=rng.randint(0, 100)), questions
+    return scene(rng, palest=100)
 
 
 def _question(length: int, tiles: dict[str, int], rng: random.Random) -> Question:
@@ -52,7 +50,7 @@ def _question(length: int, tiles: dict[str, int], rng: random.Random) -> Questio
     return ask(_WORDS[length], f"Add {' '.join(colours)}.", work, {}, slip, checklist)
 
 
-def _draw(tiles: dict[str, int], ink: int = 0) -> Image.Image:
+def _draw(tiles: dict[str, int], ink: int) -> Image.Image:
     image = Image.new("RGB", (3 * _TILE, 2 * _TILE), "gray")
     pen = ImageDraw.Draw(image)
     for place, (colour, digit) in enumerate(tiles.items()):
