@@ -226,7 +226,7 @@ def learnable_logprobs(loaded, rollout):
 
 
 def test_over_care_keeps_its_roles_loss_and_kl(collect):
-    keys = {"over": "care", "group_size": 3, "positives": 1, "negative_scale": 0.5, "kl": 0.02}
+    keys = {"over": "care", "group_size": 3, "repair": True, "token_weights": "region", "kl": 0.02}
     script = [PROBES[:2], [[RIGHT, WRONG, WRONG]], [[FIXED]]]
     batch, _ = collect(script, **keys)
     plain, _ = collect(script[1:], [problem(0, id="p1")], **keys)
