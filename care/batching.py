@@ -58,11 +58,11 @@ def moves(costs: Sequence[Sequence[int]]) -> dict[tuple[int, int], int]:
 
 
 def _balanced(samples: list[Sample], count_patches: bool, world: World) -> list[Sample]:
-    """A prompt's samples move together, so that it still runs once."""
-    by_prompt: dict[Prompt, list[Sample]] = defaultdict(list)
+    """A problem's samples move together, so that its pictures and each of its prompts still run once."""
+    by_problem: dict[str, list[Sample]] = defaultdict(list)
     for sample in samples:
-        by_prompt[sample.rollout.prompt].append(sample)
-    groups = list(by_prompt.values())
+        by_problem[sample.rollout.problem.id].append(sample)
+    groups = list(by_problem.values())
     moved = moves(world.gather([rows_needed([_inputs(each) for each in group], count_patches) for group in groups]))
     kept = [sample for item, group in enumerate(groups) if (world.rank, item) not in moved for sample in group]
     for (giver, item), taker in moved.items():

@@ -19,7 +19,7 @@ def load_config(name: str, overrides: Sequence[str] = ()) -> Config:
     """`name` is a file, or a bundled config such as `tiny`."""
     tree = _read(name)
     changes = read_overrides(overrides, Config)
-    chosen = {key: changes[f"method.{key}"] for key in ("name", "advantage") if f"method.{key}" in changes}
+    chosen = {key: changes[f"method.{key}"] for key in ("name", "over", "advantage") if f"method.{key}" in changes}
     tree["method"] = _method_section(tree.get("method", {}), chosen)
     schema = create_model("Config", __base__=Config, method=(method_keys(tree["method"]), ...))
     config = build(schema, {"model": {}, "data": {}} | tree, overrides, name)

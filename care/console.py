@@ -11,6 +11,8 @@ _COLUMNS = {
     "well_formed": "format {:4.0%}",
     "reply_tokens": "{:3.0f} tokens",
     "repair_success": "repaired {:4.0%}",
+    "perception": "perception {:4.0%}",
+    "gated": "gated {:4.0%}",
     "loss": "loss {:6.3f}",
     "kl": "kl {:.3f}",
     "seconds": "{:.1f} s",

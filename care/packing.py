@@ -6,7 +6,7 @@ of new rows. A segment attends to the rows on its path from the root, and autogr
 so values and gradients are those of the separate sequences.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -15,6 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .rollout import Picture, Prompt
+
+Entry = tuple[int, int, int]  # a sequence's index, the tokens that it shares with the one before, and its length
 
 
 class Tokens(NamedTuple):
@@ -56,14 +58,13 @@ def pack(sequences: Sequence[Tokens]) -> Packed:
 def split(sequences: Sequence[Tokens], budget: int, count_patches: bool = False) -> list[list[int]]:
     """Indices of `sequences`, in parts that each pack to at most `budget` rows; a longer sequence goes alone.
 
-    A prompt's continuations stay together if they fit in a part. With `count_patches` (a tower that trains keeps
-    activations too), each patch of a picture counts as a row.
+    The prompts about a picture stay together if they fit in a part, and failing that a prompt's continuations do. With
+    `count_patches` (a tower that trains keeps activations too), each patch of a picture counts as a row.
     """
     cost = partial(_cost, sequences, count_patches)
     parts: list[list[int]] = []
     used = 0
-    for _, members in groupby(_sorted(sequences), key=lambda entry: sequences[entry[0]].prompt):
-        group = list(members)
+    for group in _together(sequences, lambda entries: sum(cost(*entry) for entry in entries) <= budget):
         whole = sum(cost(*entry) for entry in group)
         for place, (index, shared, length) in enumerate(group):
             if not parts or used + (cost(index, shared, length) if place else whole) > budget:
@@ -72,6 +73,15 @@ def split(sequences: Sequence[Tokens], budget: int, count_patches: bool = False)
             parts[-1].append(index)
             used += cost(index, shared, length)
     return parts
+
+
+def _together(sequences: Sequence[Tokens], fits: Callable[[list[Entry]], bool]) -> Iterator[list[Entry]]:
+    def prompt(entry: Entry) -> Prompt:
+        return sequences[entry[0]].prompt
+
+    for _, members in groupby(_sorted(sequences), key=lambda entry: prompt(entry).pictures or prompt(entry)):
+        alike = list(members)
+        yield from [alike] if fits(alike) else (list(group) for _, group in groupby(alike, key=prompt))
 
 
 def rows_needed(sequences: Sequence[Tokens], count_patches: bool = False) -> int:
@@ -85,8 +95,8 @@ def _cost(sequences: Sequence[Tokens], count_patches: bool, index: int, shared: 
     return length - shared + count_patches * sum(picture.patches for picture in new)
 
 
-def _sorted(sequences: Sequence[Tokens]) -> list[tuple[int, int, int]]:
-    """(index, tokens shared with the sequence before, length), in an order that puts common prefixes side by side."""
+def _sorted(sequences: Sequence[Tokens]) -> list[Entry]:
+    """In an order that puts common prefixes side by side."""
     contents = [_content(*sequence) for sequence in sequences]
     entries, previous = [], np.arange(0)
     for index in sorted(range(len(contents)), key=lambda index: contents[index].tobytes()):

@@ -263,6 +263,13 @@ def test_the_wrapped_methods_keys_and_defaults_hold(tmp_path):
     assert method_with(tmp_path, advantage=f"{EXAMPLES}/rank_advantage.py:by_rank", brevity=0.5).keys.brevity == 0.5
 
 
+def test_the_command_line_wraps_and_unwraps():
+    keys = load_config("tiny", ["method.name=pearl", "method.over=care", "method.nearest=7"]).method
+    assert (keys.nearest, keys.rescue_strength, keys.probe_size) == (7, 1, 5)
+    assert load_config("paper/pearl_7b", ["method.over=dapo", "method.rounds=2"]).method.rounds == 2
+    assert load_config("lab/pearl", ["method.over=null"]).method.group_size == 5
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
@@ -311,8 +318,8 @@ def test_the_cold_start_teaches_the_probe_as_it_is_asked(qwen, tmp_path):
     assert not any(other in words for other in ("<think>", "Plum", "shown here", "A. 4"))
 
 
-@pytest.mark.parametrize("train_tower", [False, True])
-def test_a_picture_is_encoded_once_for_both_paths(qwen, tmp_path, monkeypatch, train_tower):
+@pytest.mark.parametrize(("train_tower", "budget"), [(False, 2048), (True, 2048), (True, 325), (True, 500)])
+def test_a_picture_is_encoded_once_for_both_paths(qwen, tmp_path, monkeypatch, train_tower, budget):
     encoded, plain = [], Tower._encoded
 
     def counting(tower, pictures):
@@ -320,7 +327,7 @@ def test_a_picture_is_encoded_once_for_both_paths(qwen, tmp_path, monkeypatch, t
         return plain(tower, pictures)
 
     monkeypatch.setattr(Tower, "_encoded", counting)
-    learner = learner_for(qwen.fresh_model(train_tower))
+    learner = learner_for(qwen.fresh_model(train_tower), micro_batch_tokens=budget)
     policy = Policy(qwen.chat, Sampler(learner.replica, qwen.chat.text.stop_ids, 64, 2048), Decoding(4), World())
     method = method_with(tmp_path, gate=False, soft_filter=False, probe_size=2, group_size=2)
     batch = method.collect(policy, Stream(checked(3, images=1), 3, seed=0))
