@@ -3,8 +3,8 @@
 Where there is a right rollout: pick the anchor (1), its hard negatives (2), repair one (3, in `methods/care.py`), and
 score that subgroup (4). Where there is none: the rescue (5). Then spread each advantage over tokens by region (6).
 
-Three things are ours, each with a switch that restores the paper: well-formed rollouts come first as anchors, the
-rescue has a strength, and reasoning has a floor on its share of a positive's credit.
+Four things are ours, each with a switch that restores the paper: the surest anchor, well-formed rollouts first, the
+rescue's strength, and a floor on the reasoning's share of a positive's credit.
 """
 
 import math

@@ -78,6 +78,13 @@ def test_anchor():
     assert advantage.anchor([False] * 4, everyone, [1] * 4, [1] * 4) is None
 
 
+def test_the_surest_anchor_is_right_and_well_formed_and_gains_nothing_by_being_short():
+    logprobs = [np.array(each) for each in ([-0.01], [-0.5], [-0.2] * 9, [-0.1, -0.9], [-0.05])]
+    assert advantage.surest_anchor([False, True, True, True, True], [True] * 4 + [False], logprobs) == 2
+    assert advantage.surest_anchor([False, True, True, True, True], [True] * 5, logprobs) == 4
+    assert advantage.surest_anchor([False] * 5, [True] * 5, logprobs) is None
+
+
 def test_hard_negatives_are_near_the_anchor_and_far_from_each_other():
     distances = at_angles(0, 170, 12, 10, 80, 50, 14, 30)
     failures = list(range(1, 8))

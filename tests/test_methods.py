@@ -1,5 +1,6 @@
 """The methods on scripted replies, with the real tokenizer, verifier and policy around them."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +37,17 @@ class Script:
                 yield Completion(number, index, ids, [-0.1] * len(ids), np.array([np.cos(angle), np.sin(angle)]))
 
 
+AS_PUBLISHED = (
+    "method.anchor=shortest",
+    "method.repair=true",
+    "method.token_weights=region",
+    "method.negative_scale=0.5",
+)
+
+
 def collect(loaded, rounds, *overrides, problems=None, per_step=None):
+    """With no method named, CARE's anchor, repair, weights and s are the paper's."""
+    overrides = overrides if any("method.name=" in each for each in overrides) else (*AS_PUBLISHED, *overrides)
     size = [f"method.group_size={len(rounds[0][0])}"] if rounds and ".py:B" not in "".join(overrides) else []
     keys = load_config(str(Path(__file__).with_name("defaults.yaml")), [*overrides, *size]).method
     policy = Policy(loaded.chat, Script(loaded.chat, rounds), Decoding(64), World())
@@ -69,6 +80,21 @@ def test_reward_and_grpo_advantage(qwen):
     assert advantages(batch) == [0.9564, 0.7651, -0.7651, -0.9564]
     for sample in batch.samples:
         assert (sample.weights.sum(), sample.share, sample.term.kl) == pytest.approx((1, 1, 0.01))
+
+
+def test_default_care_imitates_the_surest_reply_and_credits_every_token(qwen, monkeypatch):
+    generate = Script.generate
+
+    def unsure_of_the_short_one(self, *arguments):
+        for each in generate(self, *arguments):
+            yield replace(each, logprobs=[-0.11] * len(each.ids)) if each.index == 0 else each
+
+    monkeypatch.setattr(Script, "generate", unsure_of_the_short_one)
+    batch, _ = collect(qwen, [[[RIGHT, LONG, WRONG, WRONG]]], "method.name=care")
+    assert batch.rollouts[0].logprobs.sum() > batch.rollouts[1].logprobs.sum()
+    assert roles(batch) == ["unused", "anchor", "negative", "negative"] and advantages(batch) == [0, 2, -0.25, -0.25]
+    for sample in batch.samples:
+        assert sample.weights == pytest.approx(1 / sample.rollout.length) and sample.term.kl == 0
 
 
 def test_a_repair_that_verifies_is_a_second_positive(qwen):

@@ -1,7 +1,7 @@
 """CARE (arXiv 2512.19554): contrast a group's best rollout with its near misses, and let the nearest try a repair.
 
-The arithmetic is in `advantage.py`. Three defaults depart from the paper: `reasoning_floor`, `rescue_strength` and
-`well_formed_first`. docs/methods.md says why.
+The arithmetic is in `advantage.py`. The defaults follow our own ablations, and docs/methods.md names each departure
+from the paper. `configs/paper/care_3b.yaml` has the method as published.
 """
 
 from typing import Literal, Self
@@ -19,22 +19,23 @@ from .base import GroupKeys, Method
 
 class CARE(Method):
     class Keys(GroupKeys):
-        anchor: Literal["surest", "shortest"] = "shortest"
+        anchor: Literal["surest", "shortest"] = "surest"
         negatives: int = Field(default=4, ge=1)  # K
         positives: int = Field(default=1, ge=1)  # the anchor among them
         nearest: int = Field(default=6, ge=1)  # M
-        negative_scale: float = Field(default=0.5, ge=0)  # s
+        negative_scale: float = Field(default=0.25, ge=0)  # s
         selection: Literal["nearest", "random", "mixed", "farthest"] = "nearest"
         rescale: bool = True  # by √(K/K′)
-        repair: bool = True
+        repair: bool = False
         repair_from: Literal["cue", "no_cue", "scratch"] = "cue"
         repair_scale: float | None = Field(default=None, ge=0)  # s_refl; by default s / 2
         well_formed_first: bool = True
         rescue_gamma: float = Field(default=0.1, gt=0)  # γ
         rescue_strength: float = Field(default=0.0, ge=0)
-        token_weights: Literal["region", "answer", "uniform", "unmasked"] = "region"
+        token_weights: Literal["region", "answer", "uniform", "unmasked"] = "uniform"
         think_weight: float = Field(default=0.005, ge=0)  # τ⁺
         reasoning_floor: float = Field(default=0.5, ge=0, lt=1)
+        kl: float = Field(default=0, ge=0)
 
         @model_validator(mode="after")
         def _enough_to_choose_from(self) -> Self:

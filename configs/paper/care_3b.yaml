@@ -23,13 +23,19 @@ data:
 method:
   name: care
   group_size: 8
+  anchor: shortest
+  positives: 1
   negatives: 4
   nearest: 6
+  selection: nearest
+  rescale: true
   negative_scale: 0.5
   repair: true
+  repair_from: cue
   repair_scale: 0.25
   rescue_gamma: 0.1
   rescue_strength: 1.0
+  token_weights: region
   think_weight: 0.005
   reasoning_floor: 0
   well_formed_first: false
