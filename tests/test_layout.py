@@ -27,7 +27,7 @@ LAYERS = [
     "cuda",
     "cache draw reward",
     "model",
-    "packing prompting plugins problems holdout judge_config distributed",
+    "packing prompting plugins problems holdout judge_config distributed backends",
     "errors rollout",
     "__init__ advantage loss verifiers data configs section files console pulse statistics",
 ]

@@ -1,0 +1,56 @@
+"""Text search in a local corpus, by bm25s with its defaults: Lucene's formula, k1 = 1.5, b = 0.75."""
+
+import unicodedata
+from collections import defaultdict
+from itertools import count as counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..console import progress
+from ..data import DataError
+from ..data.extras import require
+from .corpus import Corpus
+from .disk import cached
+from .documents import Hit, best
+from .words import words
+
+
+class Bm25:
+    def __init__(self, corpus: Corpus) -> None:
+        self.corpus, self._bm25s = corpus, require("bm25s", extra="search")
+        if corpus.is_large:
+            key = corpus.fingerprint, self._bm25s.__version__, unicodedata.unidata_version
+            self._index = self._bm25s.BM25.load(cached("index", key, self._save), mmap=True, allow_pickle=False)
+        else:
+            self._index = self._built()
+
+    def search(self, query: str, count: int) -> list[Hit]:
+        """Only passages that share a word with the query. Of equal ones, the earlier in the corpus comes first."""
+        # Sorted, so that the sums round alike in whatever order the query has its words.
+        if not (ids := sorted(set(self._index.get_tokens_ids(words(query))))):
+            return []
+        scores = self._index.get_scores_from_ids(ids)
+        matching = np.flatnonzero(scores > 0)
+        found = [
+            (self.corpus[place], float(scores[place])) for place in matching[best(scores[matching], count)].tolist()
+        ]
+        return [Hit(document.url, document.title, document.text, score) for document, score in found]
+
+    def _built(self) -> Any:
+        vocabulary: dict[str, int] = defaultdict(counter().__next__)
+        common, passages = frozenset(self._bm25s.stopwords.STOPWORDS_EN), []
+        with progress("indexing", len(self.corpus), "passage") as bar:
+            for document in self.corpus:
+                text = f"{document.title} {document.text}"
+                passages.append([vocabulary[word] for word in words(text) if word not in common])
+                bar.update()
+            if not vocabulary:
+                raise DataError("the corpus has no word to search for")
+            index = self._bm25s.BM25()
+            index.index((passages, dict(vocabulary)), create_empty_token=False, show_progress=False)
+        return index
+
+    def _save(self, folder: Path) -> None:
+        self._built().save(folder, allow_pickle=False, show_progress=False)

@@ -1,0 +1,52 @@
+"""What is slow to build is built once, by one process, into a folder named after all that it depends on."""
+
+import hashlib
+import json
+import os
+import sqlite3
+from collections.abc import Callable
+from pathlib import Path
+
+from ..data import DataError
+from ..files import replacing
+
+_FORMAT = 1  # raise it when rows are read, addressed, split into words or stored in another way
+_HASHES = "hashes.json"
+
+
+def cached(kind: str, key: object, build: Callable[[Path], None]) -> Path:
+    """The folder that `build` filled for this key. One that has been damaged since is built again."""
+    from filelock import FileLock
+    from huggingface_hub import cached_assets_path
+
+    name = hashlib.sha256(ascii((_FORMAT, key)).encode()).hexdigest()[:32]
+    try:
+        home = cached_assets_path("care-rl", kind, name, assets_dir=os.environ.get("HF_ASSETS_CACHE"))
+        folder = home / "built"
+        if not _is_whole(folder):
+            with FileLock(home / "lock"):  # one rank builds, and the others wait
+                if not _is_whole(folder):
+                    with replacing(folder) as draft:
+                        draft.mkdir()
+                        build(draft)
+                        (draft / _HASHES).write_text(json.dumps(_hashes(draft)))
+    except (OSError, sqlite3.OperationalError) as error:
+        raise DataError(f"cannot cache the {kind} ({error}); set HF_ASSETS_CACHE to another folder") from None
+    return folder
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _is_whole(folder: Path) -> bool:
+    try:
+        return json.loads((folder / _HASHES).read_text()) == _hashes(folder)
+    except (OSError, ValueError):
+        return False
+
+
+def _hashes(folder: Path) -> dict[str, str]:
+    """Hidden files are the system's, such as .DS_Store."""
+    return {file.name: file_hash(file) for file in folder.glob("[!.]*") if file.name != _HASHES}
