@@ -4,7 +4,8 @@ import hashlib
 import json
 import os
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from ..data import DataError
@@ -20,24 +21,29 @@ def cached(kind: str, key: object, build: Callable[[Path], None]) -> Path:
     from huggingface_hub import cached_assets_path
 
     name = hashlib.sha256(ascii((_FORMAT, key)).encode()).hexdigest()[:32]
-    try:
+    with _caching(kind, OSError, ValueError):  # the second is the hub's word for a file in the way
         home = cached_assets_path("care-rl", kind, name, assets_dir=os.environ.get("HF_ASSETS_CACHE"))
-        folder = home / "built"
-        if not _is_whole(folder):
-            with FileLock(home / "lock"):  # one rank builds, and the others wait
-                if not _is_whole(folder):
-                    with replacing(folder) as draft:
-                        draft.mkdir()
-                        build(draft)
-                        (draft / _HASHES).write_text(json.dumps(_hashes(draft)))
-    except (OSError, sqlite3.OperationalError) as error:
-        raise DataError(f"cannot cache the {kind} ({error}); set HF_ASSETS_CACHE to another folder") from None
+    if not _is_whole(folder := home / "built"):
+        with _caching(kind, OSError, sqlite3.OperationalError), FileLock(home / "lock"):
+            if not _is_whole(folder):  # another rank may have built it while this one waited
+                with replacing(folder) as draft:
+                    draft.mkdir()
+                    build(draft)
+                    (draft / _HASHES).write_text(json.dumps(_hashes(draft)))
     return folder
 
 
 def file_hash(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def _caching(kind: str, *faults: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except faults as error:
+        raise DataError(f"cannot cache the {kind} ({error}); set HF_ASSETS_CACHE to another folder") from None
 
 
 def _is_whole(folder: Path) -> bool:

@@ -59,12 +59,13 @@ def canonical(url: str) -> str:
     return "%20".join(url.split())
 
 
-def document_of(fields: Fields) -> Document:
+def document_of(fields: Fields, may_be_blank: bool = False) -> Document:
     title = fields.optional("title") or ""
+    may_be_empty = may_be_blank or bool(title)
     if fields.has("text"):
-        text = fields.text("text", may_be_empty=bool(title))
+        text = fields.text("text", may_be_empty)
     elif fields.has("contents"):
-        heading, text = _title_first(fields.text("contents", may_be_empty=bool(title)), title)
+        heading, text = _title_first(fields.text("contents", may_be_empty), title)
         title = title or heading
     else:
         raise fields.missing("text", "; a document has `title` and `text`, or Search-R1's `contents`")

@@ -20,7 +20,7 @@ class Page(NamedTuple):
 
 
 class Match(NamedTuple):
-    page: int
+    page: int  # on which the phrase starts
     text: str  # the phrase, with what stands around it
 
 

@@ -117,7 +117,7 @@ class Retriever(_Server):
 
 
 def _passage(found: dict[str, Any]) -> Hit:
-    document = document_of(Fields(Row("", found["document"], Path())))
+    document = document_of(Fields(Row("", found["document"], Path())), may_be_blank=True)
     return Hit(document.url, document.title, document.text, float(found.get("score") or 0))
 
 
