@@ -71,9 +71,9 @@ def _balanced(samples: list[Sample], count_patches: bool, world: World) -> list[
 
 
 def _bare(sample: Sample) -> Sample:
-    """Without what the learner has no use for, and may not pickle: the row's picture sources, a method's notes."""
+    """Without what the learner has no use for, and may not pickle: the row's picture sources, notes, calls."""
     problem = Problem(sample.rollout.problem.id, "", "", order=sample.rollout.problem.order)
-    return replace(sample, rollout=replace(sample.rollout, problem=problem, parts={}, notes={}))
+    return replace(sample, rollout=replace(sample.rollout, problem=problem, parts={}, notes={}, episode=None))
 
 
 def _needed(sample: Sample) -> np.ndarray:
@@ -89,7 +89,10 @@ def _places(sample: Sample) -> np.ndarray:
 
 def _inputs(sample: Sample) -> Tokens:
     """The last loss-bearing token is only a target, and nothing after it matters."""
-    return Tokens(sample.rollout.prompt, sample.rollout.ids[: _places(sample)[-1]])
+    rollout, last = sample.rollout, _places(sample)[-1]
+    if rollout.whole:
+        return Tokens(rollout.whole.between(0, len(rollout.prompt.ids) + last), [])
+    return Tokens(rollout.prompt, rollout.ids[:last])
 
 
 def _micro_batch(samples: list[Sample]) -> MicroBatch:
@@ -105,5 +108,4 @@ def _micro_batch(samples: list[Sample]) -> MicroBatch:
 
 def _padding() -> MicroBatch:
     """One token and no target, for a rank with less to do: FSDP needs the same collectives from all."""
-    prompt = Prompt(np.zeros(1, dtype=np.int64), np.zeros((3, 1), dtype=np.int64))
-    return MicroBatch([], [], pack([Tokens(prompt, [])]), Targets(np.arange(0), np.arange(0), np.ones(0)))
+    return MicroBatch([], [], pack([Tokens(Prompt.of_text([0]), [])]), Targets(np.arange(0), np.arange(0), np.ones(0)))

@@ -3,8 +3,9 @@
 Here a prompt's keys and values are held once for its group, and each row holds only its own.
 """
 
+import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -40,6 +41,18 @@ class Cache(Protocol):
 
     def newest_states(self, row: int, count: int) -> Tensor:
         """A copy of the [count, width] states of a row's last tokens."""
+
+    def hold(self, row: int) -> int:
+        """Keep a row's keys and values, whatever becomes of the row. Returns a number for them."""
+
+    def recall(self, holds: Sequence[int]) -> Callable[[int], Tensor]:
+        """Layer -> [tokens, 2, kv_heads, dim] of these holds, end to end."""
+
+    def resume(self, holds: Sequence[int], counts: Sequence[int], kv: Tensor) -> None:
+        """A new last row for each hold: its tokens, and then so many of kv's. None of them has a state."""
+
+    def forget(self, hold: int) -> None:
+        """Let go of a hold."""
 
     def release(self) -> None:
         """Give the memory back."""
@@ -92,6 +105,8 @@ class DenseCache:
     def __init__(self, decoder: Decoder, shape: Shape) -> None:
         self.decoder, self.shape = decoder, shape
         self.prompt_of: list[int]  # per row
+        self.held: dict[int, tuple[int, Tensor]]  # a prompt, and [layers, 2, kv_heads, tokens, dim] after it
+        self._numbers = itertools.count()
         self.release()
 
     def fits(self, tokens: int, rollouts: int, growth: int) -> bool:
@@ -111,10 +126,11 @@ class DenseCache:
 
     def branch(self, counts: np.ndarray) -> np.ndarray:
         origins = self.replies.branch(counts.tolist())
-        needed = {self.prompt_of[row] for row in origins}
+        needed = {self.prompt_of[row] for row in origins} | {prompt for prompt, _ in self.held.values()}
         kept = self.prompts.branch([place in needed for place in range(len(self.prompts.lengths))])
         moved_to = {origin: place for place, origin in enumerate(kept)}
         self.prompt_of = [moved_to[self.prompt_of[row]] for row in origins]
+        self.held = {hold: (moved_to[prompt], own) for hold, (prompt, own) in self.held.items()}
         return np.array(origins, dtype=np.int64)
 
     def make_room(self) -> int:
@@ -132,10 +148,34 @@ class DenseCache:
         length = self.replies.lengths[row]
         return self.replies.states[row, length - count : length].clone()
 
+    def hold(self, row: int) -> int:
+        hold = next(self._numbers)
+        self.held[hold] = self.prompt_of[row], self.replies.kv[:, :, row, :, : self.replies.lengths[row]].clone()
+        return hold
+
+    def recall(self, holds: Sequence[int]) -> Callable[[int], Tensor]:
+        pieces = []
+        for prompt, own in map(self.held.__getitem__, holds):
+            pieces += [self.prompts.kv[:, :, prompt, :, : self.prompts.lengths[prompt]], own]
+        return lambda layer: torch.cat([piece[layer] for piece in pieces], dim=2).permute(2, 0, 1, 3)
+
+    def resume(self, holds: Sequence[int], counts: Sequence[int], kv: Tensor) -> None:
+        held = [self.held[hold] for hold in holds]
+        lengths = [own.shape[3] + added for (_, own), added in zip(held, counts, strict=True)]
+        self.replies.reserve(len(self.prompt_of) + len(holds), max(lengths) + 1)
+        for (prompt, own), new, length in zip(held, kv.split(list(counts), dim=2), lengths, strict=True):
+            row = self.replies.kv[:, :, len(self.prompt_of)]
+            row[:, :, :, : own.shape[3]], row[:, :, :, own.shape[3] : length] = own, new.transpose(2, 3)
+            self.replies.lengths.append(length)
+            self.prompt_of.append(prompt)
+
+    def forget(self, hold: int) -> None:
+        del self.held[hold]
+
     def release(self) -> None:
         like = self.decoder.embed_tokens.weight
         self.prompts, self.replies = Shelf(self.shape, like, 0), Shelf(self.shape, like, self.shape.width)
-        self.prompt_of = []
+        self.prompt_of, self.held = [], {}
 
 
 def decode(decoder: Decoder, tokens: Tensor, attention: Attention) -> Tensor:
@@ -163,7 +203,7 @@ class _StepAttention:
         kv_heads = self.prompts.shape[3]
         head = torch.arange(kv_heads, device=seat.device)
         self.seat_of = ((prompt_of[:, None] * kv_heads + head) * self.group_size + seat[:, None]).flatten()
-        self.sitter = seat.new_zeros(len(seated) * kv_heads * self.group_size)
+        self.sitter = seat.new_zeros(len(cache.prompts.lengths) * kv_heads * self.group_size)
         self.sitter[self.seat_of] = torch.arange(len(self.seat_of), device=seat.device)
 
     def __call__(self, layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:

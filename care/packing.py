@@ -55,6 +55,20 @@ def pack(sequences: Sequence[Tokens]) -> Packed:
     return Packed(np.concatenate(ids), np.concatenate(positions, axis=1), pictures, slots, segments, paths)
 
 
+def end_to_end(pieces: Sequence[Prompt]) -> Packed:
+    """With nothing shared: equal tokens after different pasts are not the same."""
+    ends = np.cumsum([len(piece.ids) for piece in pieces])
+    paths = np.split(np.arange(ends[-1]), ends[:-1])
+    return Packed(
+        ids=np.concatenate([piece.ids for piece in pieces]),
+        positions=np.concatenate([piece.positions for piece in pieces], axis=1),
+        pictures=[picture for piece in pieces for picture in piece.pictures],
+        slots=[path[slot] for piece, path in zip(pieces, paths, strict=True) for slot in piece.slots],
+        segments=[(len(path), path) for path in paths],
+        paths=paths,
+    )
+
+
 def split(sequences: Sequence[Tokens], budget: int, count_patches: bool = False) -> list[list[int]]:
     """Indices of `sequences`, in parts that each pack to at most `budget` rows; a longer sequence goes alone.
 
@@ -77,7 +91,8 @@ def split(sequences: Sequence[Tokens], budget: int, count_patches: bool = False)
 
 def _together(sequences: Sequence[Tokens], fits: Callable[[list[Entry]], bool]) -> Iterator[list[Entry]]:
     def prompt(entry: Entry) -> Prompt:
-        return sequences[entry[0]].prompt
+        own = sequences[entry[0]].prompt
+        return own.stem or own
 
     for _, members in groupby(_sorted(sequences), key=lambda entry: prompt(entry).pictures or prompt(entry)):
         alike = list(members)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ from torch import Tensor
 if TYPE_CHECKING:
     from .data import Problem
     from .loss import Term
+    from .record import Episode
     from .verifiers import Span
 
 
@@ -31,11 +32,29 @@ class Prompt:
     positions: np.ndarray  # [3, tokens] rope positions: time, row, column
     pictures: list[Picture] = field(default_factory=list)
     slots: list[np.ndarray] = field(default_factory=list)  # per picture, the indices of `ids` that its features replace
+    stem: Prompt | None = None  # in an episode, the group's prompt, which this one continues
+
+    @classmethod
+    def of_text(cls, ids: Sequence[int]) -> Prompt:
+        return cls(np.array(ids, dtype=np.int64), np.tile(np.arange(len(ids)), (3, 1)))
 
     @property
     def next_position(self) -> int:
         """The first continuation token's rope position. After a picture it can be less than the token's index."""
         return int(self.positions.max()) + 1
+
+    def then(self, more: Prompt) -> Prompt:
+        """Continued by tokens whose own positions start at 0."""
+        ids = np.concatenate([self.ids, more.ids])
+        positions = np.concatenate([self.positions, more.positions + self.next_position], axis=1)
+        slots = self.slots + [slot + len(self.ids) for slot in more.slots]
+        return Prompt(ids, positions, self.pictures + more.pictures, slots, self.stem or self)
+
+    def between(self, start: int, end: int) -> Prompt:
+        """These tokens, at the positions that they have here. Neither bound may lie inside a picture."""
+        inside = [index for index, slot in enumerate(self.slots) if start <= slot[0] < end]
+        pictures, slots = [self.pictures[index] for index in inside], [self.slots[index] - start for index in inside]
+        return Prompt(self.ids[start:end], self.positions[:, start:end], pictures, slots, self.stem)
 
 
 @dataclass(eq=False)
@@ -53,6 +72,8 @@ class Rollout:
     stopped: bool = True  # False if it ran to the cap
     is_retry: bool = False  # it follows from another rollout, as a repair does
     embedding: np.ndarray | None = None  # the mean last-layer state of its reasoning, if that was asked for
+    episode: Episode | None = None  # if it had tools: its calls, what they showed, and its last turn
+    whole: Prompt | None = None  # and then the prompt and `ids` together, with the results' pictures and positions
 
     reward: float = 0.0
     correct: bool = False

@@ -25,10 +25,11 @@ LAYERS = [
     "sharding",
     "sampler config metrics settings",
     "cuda",
-    "cache draw reward",
+    "cache draw reward pauses",
     "model",
     "packing prompting plugins problems holdout judge_config distributed backends",
     "errors rollout",
+    "record",
     "__init__ advantage loss verifiers data configs section files console pulse statistics",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}

@@ -5,6 +5,7 @@ is held once for its group; a row copies a shared block only when it is about to
 host, where a step's bookkeeping is a few array operations whatever the number of rows.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -61,9 +62,11 @@ class PagedCache:
         self.kv = _allocate(like, shape.layers, blocks, 2, shape.kv_heads, BLOCK, shape.head_dim)
         self.states = _allocate(like, blocks, BLOCK, shape.width)
         self.addresses = to_device(np.array([layer.data_ptr() for layer in self.kv], dtype=np.int64), self.device)
-        self.users = np.zeros(blocks, dtype=np.int64)  # per block, how many rows point to it
+        self.users = np.zeros(blocks, dtype=np.int64)  # per block, how many rows and holds point to it
         self.table = np.zeros((0, 1), dtype=np.int32)
         self.lengths = np.zeros(0, dtype=np.int64)
+        self.held: dict[int, tuple[np.ndarray, int]] = {}  # its blocks, and its length
+        self._numbers = itertools.count()
 
     def fits(self, tokens: int, rollouts: int, growth: int) -> bool:
         return tokens + rollouts * (BLOCK + growth) <= BLOCK * self._free_count()
@@ -79,11 +82,7 @@ class PagedCache:
         for stored, new in zip(self.kv, kv, strict=True):
             stored[target] = new[:, source].permute(1, 0, 3, 2, 4)
         self.states[target] = states[source]
-
-        self._widen(lengths.max())
-        table = np.zeros((len(paths), self.table.shape[1]), dtype=np.int32)
-        table[self._in_use(lengths)] = blocks[alike]
-        self.table, self.lengths = np.concatenate([self.table, table]), np.concatenate([self.lengths, lengths])
+        self._append(blocks[alike], lengths)
 
     def branch(self, counts: np.ndarray) -> np.ndarray:
         """The order stays: rows that share blocks are side by side, for the GPU's cache, and the newest are last."""
@@ -116,15 +115,53 @@ class PagedCache:
         return states
 
     def newest_states(self, row: int, count: int) -> Tensor:
-        tokens = np.arange(self.lengths[row] - count, self.lengths[row])
-        places = self.table[row, tokens // BLOCK].astype(np.int64) * BLOCK + tokens % BLOCK
-        return self.states.flatten(0, 1).index_select(0, to_device(places, self.device))
+        blocks, offsets = to_device(_places(self.table[row], self.lengths[row] - count, self.lengths[row]), self.device)
+        return self.states[blocks, offsets]
+
+    def hold(self, row: int) -> int:
+        hold, length = next(self._numbers), int(self.lengths[row])
+        blocks = self.table[row, : math.ceil(length / BLOCK)].copy()
+        self.held[hold] = blocks, length
+        self.users[blocks] += 1
+        return hold
+
+    def recall(self, holds: Sequence[int]) -> Callable[[int], Tensor]:
+        places = [_places(table, 0, length) for table, length in map(self.held.__getitem__, holds)]
+        blocks, offsets = to_device(np.concatenate(places, axis=1), self.device)
+        return lambda layer: self.kv[layer][blocks, :, :, offsets]
+
+    def resume(self, holds: Sequence[int], counts: Sequence[int], kv: Tensor) -> None:
+        tables, lengths, places, copies = [], [], [], []
+        for (table, length), added in zip(map(self.held.__getitem__, holds), counts, strict=True):
+            whole = length // BLOCK
+            own = self._free(math.ceil((length + added) / BLOCK) - whole)
+            if length % BLOCK:
+                copies.append((table[whole], own[0]))
+            tables.append(np.concatenate([table[:whole], own]))
+            self.users[tables[-1]] += 1
+            lengths.append(length + added)
+            places.append(_places(tables[-1], length, length + added))
+        self._copy(*np.array(copies, dtype=np.int64).reshape(-1, 2).T)
+        blocks, offsets = to_device(np.concatenate(places, axis=1), self.device)
+        for stored, new in zip(self.kv, kv, strict=True):
+            stored[blocks, :, :, offsets] = new.transpose(0, 1)
+        self._append(np.concatenate(tables), np.array(lengths))
+
+    def forget(self, hold: int) -> None:
+        self.users[self.held.pop(hold)[0]] -= 1
 
     def release(self) -> None:
         # Left with torch's allocator, the memory would be carved up for training, and one lasting tensor in it would
         # keep all the rest from the next cache.
         del self.kv, self.states
         torch.cuda.empty_cache()
+
+    def _append(self, blocks: np.ndarray, lengths: np.ndarray) -> None:
+        """New last rows. `blocks` has their tables, end to end."""
+        self._widen(lengths.max())
+        table = np.zeros((len(lengths), self.table.shape[1]), dtype=np.int32)
+        table[self._in_use(lengths)] = blocks
+        self.table, self.lengths = np.concatenate([self.table, table]), np.concatenate([self.lengths, lengths])
 
     def _newest_blocks(self) -> np.ndarray:
         return self.table[np.arange(len(self.lengths)), self.lengths // BLOCK]
@@ -153,6 +190,12 @@ class PagedCache:
             source, target = to_device(np.stack([sources, targets])[:, first : first + _COPIED_AT_ONCE], self.device)
             self.kv[:, target] = self.kv[:, source]
             self.states[target] = self.states[source]
+
+
+def _places(table: np.ndarray, start: int, end: int) -> np.ndarray:
+    """[2, tokens] the block of each of these tokens of a row, and its place in the block."""
+    tokens = np.arange(start, end)
+    return np.stack([table[tokens // BLOCK], tokens % BLOCK])
 
 
 def _allocate(like: Tensor, *sizes: int) -> Tensor:
