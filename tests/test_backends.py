@@ -245,7 +245,7 @@ def test_hop_questions_find_their_paragraphs(real_data):
             for number, earlier in enumerate(hops, 1):
                 question = question.replace(f"#{number}", earlier["answer"])
             gold = next(part for part in row["paragraphs"] if part["idx"] == hop["paragraph_support_idx"])
-            found.append(gold["paragraph_text"].strip() in [hit.text for hit in musique.search(question)])
+            found.append(Document("", gold["paragraph_text"]).text in [hit.text for hit in musique.search(question)])
     assert np.mean(found) > 0.8
 
 
@@ -346,6 +346,11 @@ def test_find_is_literal_and_names_the_page():
     for n, match in enumerate(found.matches):
         assert f"is {n}." in match.text and f"is {n}." in local.open("corpus://T", match.page).text
     assert local.find("corpus://T", ".*")[2:] == ([], 0)
+
+
+def test_accents_and_spaces_are_found_however_they_are_saved():
+    assert Document("Zu\u0308rich", "Zu\u0308rich\xa0lies on the Limmat.\0") == DOCUMENTS[1]
+    assert backends(DOCUMENTS).find("corpus://Zu\u0308rich", "zu\u0308rich\xa0lies").total == 1
 
 
 def test_by_default_nothing_but_the_corpus_opens(serve, tmp_path):
@@ -620,6 +625,13 @@ def test_the_deadline_covers_look_ups_and_redirects(serve):
     slow = serve(lambda request: time.sleep(0.1) or (302, {"Location": "/again"}, b""))
     with pytest.raises(ToolError, match="in time"):
         web_of(slow, timeout=0.35).page("http://site.test/")
+
+
+def test_the_deadline_covers_making_text(serve, monkeypatch, tmp_path):
+    (tmp_path / "stuck.py").write_text("import time; time.sleep(60)")
+    monkeypatch.setattr("care.backends.web._CONVERTER", tmp_path / "stuck.py")
+    with pytest.raises(ToolError, match="in time"):
+        web_of(serve(lambda request: html("x")), timeout=0.5).page("http://site.test/")
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -11,6 +10,7 @@ from urllib.parse import unquote
 import numpy as np
 
 from ..data.fields import Fields
+from .words import plain
 
 SCHEME = "corpus://"
 _LONGEST_TITLE = 200  # characters; a longer one makes no address that a model could copy
@@ -30,8 +30,8 @@ class Document:
     url: str = ""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "title", " ".join(self.title.split()))
-        object.__setattr__(self, "text", self.text.strip())
+        object.__setattr__(self, "title", " ".join(plain(self.title).split()))
+        object.__setattr__(self, "text", plain(self.text).strip())
         object.__setattr__(self, "url", canonical(self.url) or _address(self.title, self.text))
 
     def __bytes__(self) -> bytes:
@@ -53,7 +53,7 @@ class TextSearch(Protocol):
 
 def canonical(url: str) -> str:
     """One spelling for each address: `corpus://Io_(moon)` is `corpus://Io_%28moon%29`."""
-    url = url.strip()
+    url = plain(url).strip()
     if url.startswith(SCHEME):
         return SCHEME + _slug(unquote(url.removeprefix(SCHEME)))
     return "%20".join(url.split())
@@ -103,4 +103,4 @@ def _address(title: str, text: str) -> str:
 
 
 def _slug(title: str) -> str:
-    return _ENDS_A_LINK.sub(lambda mark: f"%{ord(mark[0]):02X}", "_".join(unicodedata.normalize("NFC", title).split()))
+    return _ENDS_A_LINK.sub(lambda mark: f"%{ord(mark[0]):02X}", "_".join(plain(title).split()))

@@ -17,7 +17,6 @@ from ..data.row import Row
 from ..errors import BackendDown
 from .documents import Document, Hit, document_of
 from .transport import Failure, Transport, content
-from .words import plain
 
 T = TypeVar("T")
 FIRST_WAIT = 1.0  # seconds before the first retry; it doubles with each
@@ -147,6 +146,6 @@ class SearXNG(_Server):
         hits = []
         for found in reply["results"]:
             if found.get("url"):
-                page = Document(*(plain(found.get(name) or "") for name in ("title", "content", "url")))
+                page = Document(*(found.get(name) or "" for name in ("title", "content", "url")))
                 hits.append(Hit(page.url, page.title, page.text, float(found.get("score") or 0)))
         return hits, reply.get("unresponsive_engines")

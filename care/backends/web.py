@@ -1,14 +1,18 @@
 """Web pages as text. A model chooses the URL, so nothing is opened but public addresses on the web's own ports."""
 
 import ipaddress
+import json
 import string
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from functools import lru_cache
+from pathlib import Path
 from urllib.parse import quote, urljoin
 
 from ..data.extras import require
-from ..errors import ToolError
+from ..errors import BackendDown, ToolError
 from .documents import Document
 from .transport import PORTS, Failure, Resolver, Target, Transport, content, system_resolver
 from .words import plain
@@ -18,7 +22,7 @@ _KEPT_PAGES = 128  # so that turning a page, or finding in it, does not fetch it
 _REDIRECTS = (301, 302, 303, 307, 308)
 _HTML = ("text/html", "application/xhtml+xml")
 _PLAIN = ("application/json", "application/xml")  # and text/*
-_UNSEEN = ("title", "script", "style", "template", "svg", "iframe")
+_CONVERTER = Path(__file__).with_name("page_text.py")
 
 _NAT64, _UNICAST = ipaddress.IPv6Network("64:ff9b::/96"), ipaddress.IPv6Network("2000::/3")
 # `is_global` passes these, in some versions of Python or in all: the IETF's protocol assignments (Teredo among them),
@@ -47,12 +51,11 @@ class Web:
         resolve: Resolver = system_resolver,
         is_allowed: Callable[[str], bool] = is_public,
     ) -> None:
-        """`timeout` is for the whole of a page: look-ups, redirects and the last byte."""
+        """`timeout` is for the whole of a page: look-ups, redirects, the last byte, and making text of it."""
         self.timeout, self.max_bytes, self._is_allowed = timeout, max_bytes, is_allowed
         self._transport, self._fetch = Transport(resolve), lru_cache(_KEPT_PAGES)(self._fetched)
-        self._html_text, self._html, self._encoding = (
-            require(module, extra="search") for module in ("html_text", "lxml.html", "w3lib.encoding")
-        )
+        for module in ("html_text", "lxml.html", "w3lib.encoding"):  # what `_CONVERTER` imports
+            require(module, extra="search")
 
     def page(self, url: str) -> Document:
         """It keeps the URL that was asked for, which is the one that the model will cite."""
@@ -81,19 +84,25 @@ class Web:
                 if not media.startswith("text/") and media not in _HTML + _PLAIN:
                     raise Failure("is neither HTML nor plain text")
                 body = content(response, self.max_bytes)
-            text = plain(self._encoding.html_to_unicode(kind, body)[1])
-            return self._title_and_text(text) if media in _HTML else ("", text)
+            return _converted(body, "html" if media in _HTML else "plain", kind, deadline)
         raise Failure(f"redirects more than {MAX_REDIRECTS} times")
 
-    def _title_and_text(self, html: str) -> tuple[str, str]:
-        parser = self._html.HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True)
-        if (root := self._html.etree.fromstring(html.encode() or b" ", parser)) is None:
-            return "", ""
-        title = root.findtext(".//title") or ""
-        # Emptied, not removed as html_text's own cleaner would: that joins their tails, in quadratic time.
-        for element in list(root.iter(*_UNSEEN)):
-            element.clear(keep_tail=True)
-        return plain(title[:300]), plain(self._html_text.etree_to_text(root))
+
+def _converted(body: bytes, form: str, kind: str, deadline: float) -> tuple[str, str]:
+    """In a session of its own, so that a signal which asks the run to save does not fail the page."""
+    command = [sys.executable, "-P", str(_CONVERTER), form, plain(kind[:200])]
+    try:
+        done = subprocess.run(
+            command, input=body, capture_output=True, timeout=deadline - time.monotonic(), start_new_session=True
+        )
+    except subprocess.TimeoutExpired:
+        raise Failure("could not be read in time") from None
+    except OSError as error:
+        raise BackendDown(f"cannot start the process that reads a web page: {error}") from None
+    if done.returncode:
+        raise Failure("could not be read")
+    title, text = json.loads(done.stdout)
+    return title, text
 
 
 def _redirected(target: Target, location: str) -> str:

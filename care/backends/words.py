@@ -10,7 +10,7 @@ _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese, where each cha
 _WORD = re.compile(f"[{_UNSPACED}]|[^\\W_{_UNSPACED}]+")
 _ASCII_WORD = re.compile("[a-z0-9]+")
 _ACCENT = re.compile("[\u0300-\u036f]")
-_NOT_TEXT = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
+_NOT_TEXT = re.compile("[\x00-\x08\x0e-\x1f\x7f-\xa0\ud800-\udfff]")
 
 
 def words(text: str) -> list[str]:
@@ -21,8 +21,8 @@ def words(text: str) -> list[str]:
 
 
 def plain(text: str) -> str:
-    """Without control characters, and without halves of surrogate pairs, which JSON can spell and UTF-8 cannot."""
-    return _NOT_TEXT.sub(" ", text)
+    """Accents are composed. A space takes the place of a control character, a no-break space or half a surrogate."""
+    return unicodedata.normalize("NFC", _NOT_TEXT.sub(" ", text))
 
 
 def from_model(text: object, what: str, limit: int = MAX_QUERY) -> str:
