@@ -1,5 +1,5 @@
 # CARE with our defaults, in a day on one 80 GB GPU: straight from the hub, with no cold start and a frozen tower.
-# It is not in the paper. Estimated, never run: 4 to 18 H100-hours.
+# It is not in the paper. Estimated, never run: 4 to 16 H100-hours.
 run:
   dir: runs/paper/one_day
   steps: 150

@@ -31,4 +31,3 @@ variants:
 
   rescue: {config: lab/care, set: [method.rescue_strength=1], against: care}
   no_rescale: {config: lab/care, set: [method.rescale=false], against: care}
-  kl: {config: lab/care, set: [method.kl=0.01], against: care}
