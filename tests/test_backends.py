@@ -698,6 +698,16 @@ def test_image_search_among_drawings():
     assert list(found) == [document.title for document, _ in drawings]
 
 
+def test_image_search_by_a_towers_features(gallery, qwen):
+    def features(images):
+        tokens = qwen.model.tower([qwen.chat.picture(image) for image in images])
+        return [part.detach().float().mean(0).cpu().numpy() for part in tokens]
+
+    local = backends(DOCUMENTS, pictures=gallery)
+    local.index_pictures(features)
+    assert [local.search_picture(swatch(colour))[0].title for colour in ("#0808f0", "#f00808")] == ["Sea", "Fire"]
+
+
 def test_features_are_cached_by_pictures_and_key(gallery, tmp_path):
     def indexed(key):
         calls, local = [], backends(DOCUMENTS, pictures=gallery)
