@@ -1,5 +1,5 @@
 # paper/one_day with LoRA and a quarter of its batch, for one 24 GB GPU. It is not in the paper.
-# Estimated, never run: 1 to 4.5 H100-hours, which is about 7 to 27 hours on an RTX 4090.
+# Estimated, never run: 1 to 4 H100-hours, which is about 6 to 24 hours on an RTX 4090.
 extends: one_day.yaml
 
 run:
