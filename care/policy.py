@@ -1,24 +1,30 @@
-"""All that a method may ask of a model: sample, continue a rollout, probe, score, and dress a trace as a rollout."""
+"""All that a method may ask of a model: sample, continue a rollout, probe, score, and dress a trace as a rollout.
+
+With an `Agent`, a rollout is an episode.
+"""
 
 from __future__ import annotations
 
-import copy
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from .agent import Agent
 from .data import PictureError, Problem
 from .distributed import World
+from .episode import Dialogue, replay, turns_of
 from .errors import InputError
 from .metrics import PROBE
 from .packing import Tokens
 from .prompting import probe_of, style_for
-from .reward import Reward, RewardConfig
+from .record import Episode
+from .reward import Reward, RewardConfig, Score
 from .rollout import Prompt, Rollout, overlapping
 from .sampler import Completion, Decoding, Request, Sampler
 from .verifiers import parse_reply, verify_checklist
@@ -30,8 +36,9 @@ _READ_AHEAD = 16  # problems, in `answers`
 
 
 class Answer(NamedTuple):
-    text: str
+    text: str  # of an episode, with the tools' results; its last turn is `episode.reply`
     cut_off: bool
+    episode: Episode | None = None
 
 
 class Policy:
@@ -49,6 +56,8 @@ class Policy:
         self.chat, self.sampler, self.decoding, self.world = chat, sampler, decoding, world
         self.seed, self.max_prompt_tokens = seed, max_prompt_tokens
         self.reward = reward or Reward(RewardConfig(), chat.settings.style)
+        self.agent: Agent | None = None  # the run's own, which validation and the cold start use too
+        self.interruptible: Callable[[], AbstractContextManager[None]] = nullcontext  # a signal need not wait for it
         self.start_step(0)
 
     def start_step(self, step: int) -> None:
@@ -58,14 +67,24 @@ class Policy:
         self.too_long: list[str] = []
         self._draws: Counter[str] = Counter()
 
-    def sample(self, problems: Sequence[Problem], count: int, embed: bool = False) -> list[list[Rollout]]:
-        """A group of `count` scored rollouts for each problem that is not skipped; `embed` fills their embeddings."""
+    def sample(
+        self, problems: Sequence[Problem], count: int, embed: bool = False, agent: Agent | None = None
+    ) -> list[list[Rollout]]:
+        """A group of `count` scored rollouts for each problem that is not skipped; `embed` fills their embeddings.
+
+        An `agent` takes the place of the run's own.
+        """
         self.chat.read_ahead(problems)
+        if agent := agent or self.agent:
+            groups = dict(self._episodes(agent, enumerate(problems), count, embed))
+            return self._scored([groups[index] for index in sorted(groups)], agent)
         starts = [(problem, Tokens(prompt, [])) for problem in problems if (prompt := self.prompt(problem))]
         return self._scored(self._generate(starts, count, embed))
 
     def extend(self, rollouts: Sequence[Rollout], given: Sequence[list[int]]) -> list[Rollout]:
         """For each rollout, a new one from its prompt: the given ids, and then a full budget of sampled ones."""
+        if any(rollout.episode for rollout in rollouts):
+            raise InputError("an episode with tools cannot be continued from its middle, as a repair would")
         starts = [(rollout.problem, Tokens(rollout.prompt, ids)) for rollout, ids in zip(rollouts, given, strict=True)]
         return [replace(rollout, is_retry=True) for (rollout,) in self._scored(self._generate(starts, 1))]
 
@@ -95,9 +114,18 @@ class Policy:
         """Each problem's index and `count` unscored replies, as it finishes. Pixels are held for only a few at once."""
         assert self.max_prompt_tokens is None, "nothing may be skipped"
 
-        def requests() -> Iterator[Request]:
+        def numbered() -> Iterator[tuple[int, Problem]]:
             for index, problem in enumerate(problems):
                 self.chat.read_ahead(problems[index : index + _READ_AHEAD])
+                yield index, problem
+
+        if self.agent:
+            for index, rollouts in self._episodes(self.agent, numbered(), count):
+                yield index, [Answer(rollout.text, not rollout.stopped, rollout.episode) for rollout in rollouts]
+            return
+
+        def requests() -> Iterator[Request]:
+            for _, problem in numbered():
                 if prompt := self.prompt(problem):
                     yield Request(Tokens(prompt, []), [self._seed(problem) for _ in range(count)])
 
@@ -113,6 +141,31 @@ class Policy:
         """One unscored reply to each problem."""
         return [answer.text for _, (answer,) in sorted(self.answers(problems))]
 
+    def score(
+        self, problems: Sequence[Problem], answers: Sequence[Answer | Rollout], agent: Agent | None = None
+    ) -> list[Score]:
+        """Episodes are scored by their agent, from its record of them."""
+        if agent := agent or self.agent:
+            with self.interruptible():
+                return agent.score([answer.episode for answer in answers if answer.episode], self.reward)
+        return self.reward(problems, [answer.text for answer in answers])
+
+    def episode_traces(self, problems: Sequence[Problem], agent: Agent) -> list[Rollout]:
+        """Each problem's trace as an episode, unless it is skipped. Its results are given, and so not trained."""
+        chat = self.chat.worded(agent.template, agent.instructions())
+        context = chat.source.shape.context
+        traces = [
+            (Dialogue(agent, chat, problem, prompt, context), chat.settings.reply(problem))
+            for problem in problems
+            if (prompt := self._prompt(chat, problem, 1))
+        ]
+        rollouts = replay(traces, self.sampler.poll)
+        for (dialogue, _), rollout in zip(traces, rollouts, strict=True):
+            if not rollout:
+                limits = "agent.max_calls, agent.max_episode_tokens or the model's context"
+                self.too_long.append(f"{dialogue.episode.problem.origin}: the trace goes past {limits}")
+        return [rollout for rollout in rollouts if rollout]
+
     def trace(self, problem: Problem, prompt: Prompt, text: str, given: Sequence[int] = ()) -> Rollout:
         """A rollout in which the policy is taken to have chosen `text` and then stopped."""
         return self._rollout(problem, prompt, given, [*self.encode(text), self.chat.stop_id], [])
@@ -126,10 +179,7 @@ class Policy:
 
     @cached_property
     def _probing(self) -> Chat:
-        """The chat with the probe's template. It shares the pictures, so each is decoded once."""
-        chat = copy.copy(self.chat)
-        chat.settings = chat.settings.model_copy(update={"template": chat.settings.probe_template})
-        return chat
+        return self.chat.worded(self.chat.settings.probe_template)
 
     def _prompt(self, chat: Chat, problem: Problem, reply_tokens: int | None = None) -> Prompt | None:
         try:
@@ -145,7 +195,7 @@ class Policy:
             limit, reason = self.max_prompt_tokens, "data.max_prompt_tokens"
         if len(prompt.ids) <= limit:
             return prompt
-        what = "the prompt" if chat is self.chat else "the prompt with its checklist"
+        what = "the prompt with its checklist" if chat is self._probing else "the prompt"
         message = f"{problem.origin}: {what} has {len(prompt.ids)} tokens, and the limit is {limit} ({reason})"
         if self.max_prompt_tokens is None:
             raise InputError(message)
@@ -161,9 +211,34 @@ class Policy:
             self.decoded_tokens += len(completion.ids)
         return [[finished[request, index] for index in range(count)] for request in range(len(starts))]
 
-    def _scored(self, groups: list[list[Rollout]]) -> list[list[Rollout]]:
+    def _episodes(
+        self, agent: Agent, problems: Iterable[tuple[int, Problem]], count: int, embed: bool = False
+    ) -> Iterator[tuple[int, list[Rollout]]]:
+        """Each problem's number and its group, as that finishes."""
+        chat, pool = self.chat.worded(agent.template, agent.instructions()), self._reasoning_tokens if embed else None
+        begun: dict[int, tuple[int, list[Dialogue]]] = {}  # by request
+
+        def requests() -> Iterator[Request]:
+            posed = ((number, each, prompt) for number, each in problems if (prompt := self._prompt(chat, each)))
+            for request, (number, problem, prompt) in enumerate(posed):
+                dialogues = [Dialogue(agent, chat, problem, prompt, self.decoding.max_tokens) for _ in range(count)]
+                begun[request] = number, dialogues
+                yield Request(Tokens(prompt, []), [self._seed(problem) for _ in dialogues], pool, dialogues)
+
+        finished: dict[int, dict[int, Rollout]] = defaultdict(dict)
+        for completion in self.sampler.generate(requests(), self.decoding, turns_of(agent, chat)):
+            group, dialogue = finished[completion.request], begun[completion.request][1][completion.index]
+            rollout = group[completion.index] = self._labelled(dialogue.rollout(), dialogue.episode.reply, completion)
+            if (well_formed := agent.is_well_formed(dialogue.episode)) is not None:
+                rollout.well_formed = well_formed
+            self.decoded_tokens += rollout.length
+            if len(group) == count:
+                del finished[completion.request]
+                yield begun.pop(completion.request)[0], [group[index] for index in range(count)]
+
+    def _scored(self, groups: list[list[Rollout]], agent: Agent | None = None) -> list[list[Rollout]]:
         rollouts = [rollout for group in groups for rollout in group]
-        scores = self.reward([rollout.problem for rollout in rollouts], [rollout.text for rollout in rollouts])
+        scores = self.score([rollout.problem for rollout in rollouts], rollouts, agent)
         for rollout, score in zip(rollouts, scores, strict=True):
             rollout.reward, rollout.correct, rollout.parts = score.reward, score.correct, score.parts
         return groups
@@ -181,8 +256,11 @@ class Policy:
 
     def _sampled(self, problem: Problem, start: Tokens, completion: Completion) -> Rollout:
         rollout = self._rollout(problem, start.prompt, start.continuation, completion.ids, completion.logprobs)
+        return self._labelled(rollout, rollout.text, completion)
+
+    def _labelled(self, rollout: Rollout, reply: str, completion: Completion) -> Rollout:
         rollout.temperature, rollout.embedding = self.decoding.temperature or 1.0, completion.pooled
-        rollout.well_formed = parse_reply(rollout.text, style_for(problem, self.chat.settings.style)).well_formed
+        rollout.well_formed = parse_reply(reply, style_for(rollout.problem, self.chat.settings.style)).well_formed
         return rollout
 
     def _rollout(

@@ -49,5 +49,9 @@ class Episode:
         return [*(call.said for call in self.calls), self.reply]
 
     @property
+    def counts(self) -> dict[str, int]:
+        return {"calls": len(self.calls), "failed_calls": sum(call.error is not None for call in self.calls)}
+
+    @property
     def shown(self) -> list[Part]:
         return [part for call in self.calls for part in call.shown]

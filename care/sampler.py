@@ -133,7 +133,7 @@ class _Generation:
             yield from self._retire(finished)  # last, so that a GPU has the next step to work on meanwhile
 
     def _ends(self, live: np.ndarray, tokens: np.ndarray) -> np.ndarray:
-        return self.stops[tokens] | (self.said[live] == self.caps[live])
+        return self.stops[tokens] | (self.said[live] >= self.caps[live])
 
     def _finished(self, ended: list[int]) -> list[int]:
         return ended

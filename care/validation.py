@@ -21,7 +21,8 @@ def validate(policy: Policy, problems: Sequence[Problem]) -> tuple[dict[str, Any
     for each in predictions:
         sets[each["set"]].append(each["correct"])
         parts = {f"reward_{name}": value for name, value in each["parts"].items()}
-        for name, value in ({"reward": each["reward"], "cut_off": each["cut_off"]} | parts).items():
+        own = {name: each[name] for name in ("reward", "cut_off", "calls", "failed_calls") if name in each}
+        for name, value in (own | parts).items():
             values[f"val_{name}"].append(value)
     line |= {name: fmean(own) for name, own in values.items()}
     if len(sets) > 1:
@@ -33,6 +34,7 @@ def _predict(trained: Policy, problems: Sequence[Problem]) -> list[dict[str, Any
     """Predictions in input order, on every rank."""
     world = trained.world
     policy = Policy(trained.chat, trained.sampler, Decoding(trained.decoding.max_tokens, temperature=0), world)
+    policy.agent = trained.agent
     # A rank takes neighbours, which often share a picture.
     share = problems[len(problems) * world.rank // world.size : len(problems) * (world.rank + 1) // world.size]
     finished = {}
@@ -41,12 +43,13 @@ def _predict(trained: Policy, problems: Sequence[Problem]) -> list[dict[str, Any
             finished[index] = answer
             bar.update()
         answers = [finished[index] for index in range(len(share))]
-        scores = trained.reward(share, [answer.text for answer in answers])
+        scores = trained.score(share, answers)
     return world.concat(
         [
             {"id": problem.id, "set": problem.dataset, "response": answer.text, "answer": problem.answer}
             | earned._asdict()
             | {"parts": dict(earned.parts), "cut_off": answer.cut_off}
+            | ({"ending": answer.episode.ending} | answer.episode.counts if answer.episode else {})
             for problem, answer, earned in zip(share, answers, scores, strict=True)
         ]
     )

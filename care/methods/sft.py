@@ -3,6 +3,7 @@
 A trace with a `mistake` is taught twice: plainly, and as a repair, in which the mistake and the cue are given and
 only what follows is trained. So the model learns what the cue means, and does not learn to make the mistake.
 With `probes`, a trace with a checklist also teaches the answers to that, in the form that PEARL asks for.
+With an agent, a trace is an episode: the tools' results are given, and only the model's turns are trained.
 """
 
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from collections.abc import Sequence
 from ..data import DataError, Problem, Stream
 from ..loss import Likelihood
 from ..policy import Policy
-from ..rollout import Batch, Sample
+from ..rollout import Batch, Rollout, Sample
 from ..verifiers import THINK_OPEN
 from .base import Method
 
@@ -33,6 +34,10 @@ class SFT(Method):
         traces = []
         problems = stream.draw()
         policy.chat.read_ahead(problems)
+        if policy.agent:
+            traces = policy.episode_traces(problems, policy.agent)
+            probed = [trace.problem for trace in traces if self.keys.probes and trace.problem.checklist]
+            return _taught(traces + [probe for problem in probed for probe in policy.probe_traces(problem)])
         for problem in problems:
             reply = lead + settings.reply(problem)
             if prompt := policy.prompt(problem, len(policy.encode(reply)) + 1):
@@ -42,6 +47,10 @@ class SFT(Method):
                     traces.append(policy.trace(problem, prompt, " " + settings.after_opening(problem), given))
                 if self.keys.probes and problem.checklist:
                     traces += policy.probe_traces(problem)
-        for trace in traces:
-            trace.advantage = 1.0
-        return Batch([Sample.token_mean(trace, Likelihood()) for trace in traces])
+        return _taught(traces)
+
+
+def _taught(traces: list[Rollout]) -> Batch:
+    for trace in traces:
+        trace.advantage = 1.0
+    return Batch([Sample.token_mean(trace, Likelihood()) for trace in traces])

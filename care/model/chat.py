@@ -1,18 +1,21 @@
-"""Turn a problem into a prompt, with the model's own chat template and image processor."""
+"""Turn a problem or a tool's result into tokens, with the model's own chat template and image processor."""
 
+import copy
 import json
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from PIL import Image
 from transformers import AutoTokenizer
 
 from ..data import Problem
 from ..errors import InputError
 from ..prompting import SETTINGS_FILE, PromptConfig
-from ..rollout import Prompt
+from ..rollout import Picture, Prompt
 from .pictures import Pictures
 from .rope import grid_positions
 from .source import Source, read_json
@@ -23,7 +26,7 @@ from .vision import Preprocessor
 class Chat:
     def __init__(self, source: Source, settings: PromptConfig) -> None:
         assert settings.max_pixels, "settings must be resolved"
-        self.source, self.settings = source, settings
+        self.source, self.settings, self.instructions = source, settings, ""
         folder, config = source.folder, source.config
         try:
             self._tokenizer = AutoTokenizer.from_pretrained(folder)
@@ -58,6 +61,13 @@ class Chat:
         lead = answered[len(self._render(asked)) : answered.index(hole(1))]
         self.reply_lead = lead if lead.isspace() else ""
 
+    def worded(self, template: str | None, instructions: str = "") -> Self:
+        """With another template, or more in the system message. It shares the pictures, so each is decoded once."""
+        chat = copy.copy(self)
+        chat.settings = self.settings.model_copy(update={"template": template or self.settings.template})
+        chat.instructions = instructions
+        return chat
+
     def read_ahead(self, problems: Sequence[Problem]) -> None:
         """Start to decode the pictures of the problems that come next."""
         if self.source.reads_pictures:
@@ -69,11 +79,41 @@ class Chat:
         texts = self.settings.user_turn(problem)
         content = [part for index in range(len(texts)) for part in (None, hole(index) if texts[index] else "")][1:]
         messages = [self._message("user", content)]
-        if system := problem.system or self.settings.system:
+        if system := "\n\n".join(filter(None, [problem.system or self.settings.system, self.instructions])):
             messages.insert(0, self._message("system", [hole(len(texts))]))
-        markup, texts = self._render(messages), [*texts, system or ""]
+        return self._tokens(self._render(messages), [*texts, system], pictures)
+
+    def picture(self, image: Image.Image) -> Picture:
+        return self._pictures.of(image)
+
+    def result(self, contents: Sequence[str | Picture], around: tuple[str, str] = ("", "")) -> Prompt:
+        """A tool's texts and pictures, a line each, `around` which is markup. Its positions start at 0."""
+        texts = [each if isinstance(each, str) else "" for each in contents]
+        lines = [hole(index) if isinstance(each, str) else self._picture_mark for index, each in enumerate(contents)]
+        pictures = [each for each in contents if isinstance(each, Picture)]
+        return self._tokens("\n".join(lines).join(around), texts, pictures, foreign=True)
+
+    def as_users_turn(self, around: tuple[str, str], after_stop: bool) -> tuple[str, str]:
+        """The markup, and around it all that the chat template puts between two messages of the model's."""
+        before, after = self._between_replies
+        stops = [self.text.spell([id]) for id in self.text.stop_ids] if after_stop else []
+        before = before.removeprefix(next(filter(before.startswith, stops), ""))
+        return before + around[0].lstrip(), around[1].rstrip() + after
+
+    @cached_property
+    def _between_replies(self) -> list[str]:
+        roles = "user", "assistant", "user"
+        markup = self._render([self._message(role, [hole(index)]) for index, role in enumerate(roles)])
+        return markup.partition(hole(1))[2].split(hole(2))
+
+    @cached_property
+    def _picture_mark(self) -> str:
+        markup = self._render([self._message("user", [hole(0), None, hole(1)])])
+        return markup.partition(hole(0))[2].partition(hole(1))[0]
+
+    def _tokens(self, markup: str, texts: Sequence[str], pictures: list[Picture], foreign: bool = False) -> Prompt:
         if not pictures:
-            ids = np.array(self.text.encode_markup(markup, texts))
+            ids = np.array(self.text.encode_markup(markup, texts, foreign))
             return Prompt(ids, grid_positions(len(ids), []))
 
         markup, *after_pictures = markup.split(self._placeholder)
@@ -81,7 +121,7 @@ class Chat:
             raise InputError(f"{self.source.path}: the chat template does not place pictures")
         expansions = [self._preprocessor.markup(picture, self._placeholder) for picture in pictures]
         markup += "".join(expansion + after for expansion, after in zip(expansions, after_pictures, strict=True))
-        ids = np.array(self.text.encode_markup(markup, texts))
+        ids = np.array(self.text.encode_markup(markup, texts, foreign))
 
         ends = np.cumsum([expansion.count(self._placeholder) for expansion in expansions])
         slots = np.split(np.flatnonzero(ids == self.source.config.image_token_id), ends)[:-1]

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from weakref import WeakValueDictionary
 
+from PIL import Image
+
 from ..data import PictureError, Problem, load_image
 from ..data.problem import ImageSource
 from ..rollout import Picture
@@ -35,7 +37,9 @@ class Pictures:
             return self._read(source, origin)
         return ahead.result()
 
-    def _read(self, source: ImageSource, origin: str) -> Picture:
-        image = load_image(source, origin)
+    def of(self, image: Image.Image) -> Picture:
         key = hashlib.sha256(repr((image.size, self._budget)).encode() + image.tobytes()).hexdigest()
         return self._live.get(key) or self._live.setdefault(key, self._preprocessor.picture(image, key))
+
+    def _read(self, source: ImageSource, origin: str) -> Picture:
+        return self.of(load_image(source, origin))

@@ -1,0 +1,53 @@
+"""What a method decides about its episodes: the tools, how they are called, and what an episode earns."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from .calls import Calls
+from .errors import InputError
+from .record import Episode
+from .reward import Reward, Score
+from .syntax import JsonCalls, Syntax
+from .tools import AgentConfig, Tool, users_tools
+
+
+class Agent:
+    """As it stands it serves a user's tools. A method subclasses it.
+
+    One agent serves all episodes, from many threads. What a tool must remember is in the `Episode` that it is handed.
+    """
+
+    template: str | None = None  # in place of `prompt.template`
+
+    def __init__(
+        self,
+        limits: AgentConfig,
+        functions: Sequence[Callable[..., Any]] = (),
+        syntax: Callable[[Sequence[Tool]], Syntax] = JsonCalls,
+    ) -> None:
+        """The user's `agent.tools` join these functions."""
+        tools = [*map(Tool, functions), *users_tools(limits)]
+        self.limits, self.syntax, self.calls = limits, syntax(tools), Calls(limits)
+        if len(self.syntax.tools) < len(tools):
+            raise InputError(f"agent.tools: two tools have one name, among {', '.join(tool.name for tool in tools)}")
+
+    def instructions(self) -> str:
+        """What is added to the system message."""
+        return self.syntax.instructions() if self.syntax.tools else ""
+
+    def is_well_formed(self, episode: Episode) -> bool | None:
+        """None leaves it to the layout of the last turn."""
+        return None
+
+    def score(self, episodes: Sequence[Episode], reward: Reward) -> list[Score]:
+        """In training and in validation. The run's own reward sees the last turn, and the calls in the row."""
+        problems = [replace(e.problem, extra={**e.problem.extra, "tool_calls": _plain_calls(e)}) for e in episodes]
+        return reward(problems, [episode.reply for episode in episodes])
+
+
+def _plain_calls(episode: Episode) -> list[dict[str, Any]]:
+    return [
+        {"tool": call.tool, "arguments": dict(call.arguments), "result": call.text, "error": call.error}
+        for call in episode.calls
+    ]
