@@ -19,7 +19,7 @@ from pydantic_core import to_json
 from .console import warn
 from .data import DataError, load_image
 from .errors import InputError, ToolError
-from .plugins import configured, with_keys_of
+from .plugins import configured, load_plugin, with_keys_of
 from .record import Episode, Part
 from .section import Section
 
@@ -99,7 +99,10 @@ class Tool:
 
 def agent_keys(section: dict[str, Any]) -> type[Section]:
     """The keys that are valid, given the unchecked `agent` section. Several tools may share one."""
-    bases = tuple(with_keys_of(each, "agent.tools", AgentConfig) for each in _references(section.get("tools")))
+    references = _references(section.get("tools"))
+    bases = tuple(with_keys_of(reference, "agent.tools", AgentConfig) for reference in references)
+    for reference in references:
+        Tool(load_plugin(reference))  # refused now, and not after the model has loaded
     return create_model(AgentConfig.__name__, __base__=bases or AgentConfig)
 
 
@@ -111,7 +114,7 @@ def _references(tools: object) -> list[str]:
     if not tools:
         return []
     file, colon, names = str(tools).rpartition(":")
-    return [f"{file}{colon}{name.strip()}" for name in dict.fromkeys(names.split(","))]
+    return list(dict.fromkeys(f"{file}{colon}{name.strip()}" for name in names.split(",")))
 
 
 def _parts(result: Any) -> list[Part]:
