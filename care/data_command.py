@@ -1,4 +1,4 @@
-"""Check a data set; build one from several, without duplicates or benchmark rows; or have a judge add checklists."""
+"""Check a data set; build one from several, without duplicates or benchmark rows; or add checklists or rubrics."""
 
 import argparse
 import re
@@ -21,12 +21,13 @@ def main(argv: Sequence[str] | None = None) -> None:
             from .curation.check import check
 
             check(source, needs_answer, args.show)
-        elif args.command == "checklists":
+        elif args.command in ("checklists", "rubrics"):
             from .curation.annotate import Job, annotate
             from .curation.checklists import CHECKLISTS
+            from .curation.rubrics import RUBRICS
 
             job = Job(source, needs_answer, args.skip_faults, overrides, args.attempts, args.limit)
-            annotate(CHECKLISTS, job, args.out.expanduser())
+            annotate(CHECKLISTS if args.command == "checklists" else RUBRICS, job, args.out.expanduser())
         else:
             from .curation.build import Recipe, build
 
@@ -74,6 +75,7 @@ def _parser() -> argparse.ArgumentParser:
     build.add_argument("--data", metavar="PATH", help="the benchmarks' files in place of the hub's, as for care-eval")
 
     judged("checklists", "have the judge write each row a few questions on what its picture shows, for PEARL")
+    judged("rubrics", "give each row rubrics for C-GRPO: from its hop chain with no model, or else by the judge")
     return parser
 
 

@@ -80,7 +80,7 @@ class Fields:
         if is_empty(value):
             return []
         if isinstance(value, str) and value[0] + value[-1] in ("[]", "{}"):
-            value = _literal(value)
+            value = literal(value)
         return value if isinstance(value, list) else [value]
 
     def texts(self, name: str) -> list[str]:
@@ -168,11 +168,11 @@ def _find(value: Any, name: str) -> Any:
     if not dot or (value := _find(value, outer)) is _ABSENT:
         return _ABSENT
     if isinstance(value, str) and value.startswith(("{", "[")):
-        value = _literal(value)
+        value = literal(value)
     return _find(value, inner)
 
 
-def _literal(text: str) -> Any:
+def literal(text: str) -> Any:
     """The list or mapping that a cell spells, or else its text. `literal_eval` builds values and runs nothing."""
     try:
         return DECODER.decode(text)

@@ -6,6 +6,9 @@ from typing import Any, NamedTuple, NoReturn
 from PIL import Image
 
 ImageSource = Path | Callable[[], Image.Image | bytes]  # a file, a drawing, or a picture stored inside another file
+Corners = tuple[float, float, float, float]  # x1, y1, x2, y2
+
+AGENT_FIELDS = ("rubrics", "rubric_entities", "rubric_facts", "gold_box")
 
 
 class DataError(Exception):
@@ -41,6 +44,12 @@ class Problem:
     system: str | None = None  # the row's own system message
     checklist: tuple[Check, ...] = ()  # what must be seen before the question can be answered
 
+    # For agents. A rule-based judge needs `rubric_entities`; a model does without.
+    rubrics: tuple[str, ...] = ()  # one-hop statements about <E0>, which is the answer, <E1>, ...
+    rubric_entities: tuple[tuple[str, ...], ...] = ()  # the names of E0, of E1, ...
+    rubric_facts: tuple[tuple[str, ...], ...] = ()  # for each rubric, passages of which any one proves it
+    gold_box: Corners | None = None  # of the region that `question` describes, in the picture's pixels; zeros if absent
+
     # For SFT: either `reasoning`, which is wrapped in the run's answer style, or a whole `response`, used as it is.
     reasoning: str | None = None
     response: str | None = None
@@ -57,6 +66,12 @@ class Problem:
         return (self.answer, *self.aliases)
 
     @property
+    def agent_fields(self) -> dict[str, list[Any]]:
+        """Those that the row has, as JSON holds them."""
+        present = {name: value for name in AGENT_FIELDS if (value := getattr(self, name))}
+        return {name: [list(v) if isinstance(v, tuple) else v for v in value] for name, value in present.items()}
+
+    @property
     def row(self) -> dict[str, Any]:
         """What a user's own reward gets: the file's other columns, and ours under their usual names."""
         optional = {name: getattr(self, name) for name in ("system", "reasoning", "response", "mistake")}
@@ -64,6 +79,7 @@ class Problem:
             **self.extra,
             **{name: text for name, text in optional.items() if text},
             **({"checklist": [check._asdict() for check in self.checklist]} if self.checklist else {}),
+            **self.agent_fields,
             "id": self.id,
             "question": self.question,
             "answer": self.answer or self.extra.get("answer"),  # one that is not text, such as a box, is kept there

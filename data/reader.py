@@ -9,15 +9,19 @@ from typing import Any
 
 from .checklist import read_checklist
 from .conversation import Exchange, exchanges, stated_answer, unboxed
-from .fields import MAX_CHOICES, Fields, fold, is_empty
+from .fields import MAX_CHOICES, Fields, fold, is_empty, literal
 from .problem import Check, DataError, ImageSource, Problem, Report, RowError, stop
+from .regions import read_gold_box
 from .row import Row
-from .schemas import OURS, SEVERAL, Schema, assign, recognise
+from .rubrics import read_rubrics
+from .schemas import CARR, OURS, SEVERAL, Schema, assign, recognise, told_by_values
 from .stored import Stored
 
 _PICTURE_NAME = re.compile(r"(decoded_)?(image|img|picture|photo|figure)s?(_?(\d+|(path|file|name|filename|url)s?))?")
 _PICTURE_FILE = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff")
 _MESSAGES = re.compile(r"""\[\s*\{\s*['"](role|content|from|value)['"]""")  # a chat that was saved in a CSV cell
+_TEXTS = re.compile(r"""\s*\[\s*['"]""")  # likewise, a list of golds
+_TARGET = re.compile(r"""\s*\{\s*['"]target['"]""")
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class Reader:
     id_prefix: str = ""
 
     def __post_init__(self) -> None:
-        self._layouts: dict[tuple[tuple[str, ...], bool], _Layout] = {}
+        self._layouts: dict[tuple[tuple[str, ...], Schema | None], _Layout] = {}
         self._origins: dict[str, str] = {}  # by id
         self._last_sought: object = None
         self._last_found: tuple[ImageSource, ...] = ()
@@ -59,8 +63,7 @@ class Reader:
             raise DataError(str(fields.missing(min(unseen))))
 
     def _layout(self, row: Row) -> _Layout:
-        answer = row.fields.get("answer")
-        key = names, _ = tuple(row.fields), type(answer) is str and answer.startswith("<think>")
+        key = names, _ = tuple(row.fields), told_by_values(row.fields)
         if not (layout := self._layouts.get(key)):
             schema = recognise(*key)
             suspects = [name for name in names if _PICTURE_NAME.fullmatch(fold(name))]
@@ -81,8 +84,12 @@ class Reader:
         checklist = self._checklist(fields, columns)
         golds = _golds(fields, layout, self.needs_answer)
         aliases = [alias.strip() for alias in fields.texts(columns["aliases"])] if "aliases" in columns else []
+        # One of the CaRR authors' rows whose rubrics miss the answer earns no share, as in their own code.
+        rubrics = read_rubrics(fields, columns, (*golds, *filter(None, aliases)), needs_e0=layout.schema is not CARR)
         if not images and "images" not in self.columns and fields.value("images") != []:  # neither says it has none
             _refuse_a_lost_picture(fields, layout, turns[-1].question)
+        box = read_gold_box(fields, columns["gold_box"], len(images)) if "gold_box" in columns else None
+        golds = golds or ((str(list(box)),) if box else ())
         if len(turns) > 1:  # a gold is the last turn's, and the others are then only its context
             turns = turns[-1:] if golds else [turn for turn in turns if turn.response]
         for turn in turns:
@@ -92,7 +99,8 @@ class Reader:
                     raise fields.error(
                         "its reply gives no answer, in <answer> or \\boxed{}, so it can serve only for SFT"
                     )
-                fields.need(name := columns.get("answer", "answer"), "; name it by adding ,answer=COLUMN to the source")
+                name = columns.get("answer") or columns.get("gold_box", "answer")
+                fields.need(name, "; name it by adding ,answer=COLUMN to the source")
                 raise fields.error(f"{name!r} is empty")
             yield Problem(
                 id=self._unique(id.strip() if id else str(index), fields, layout.schema is OURS and len(turns) == 1),
@@ -103,6 +111,10 @@ class Reader:
                 aliases=tuple(dict.fromkeys([answer, *golds, *filter(None, aliases)]))[1:],
                 system=turn.system or system,
                 checklist=checklist,
+                rubrics=rubrics.statements,
+                rubric_entities=rubrics.entities,
+                rubric_facts=rubrics.facts,
+                gold_box=box,
                 reasoning=reasoning,
                 response=turn.response or response,
                 mistake=mistake,
@@ -174,11 +186,13 @@ def _golds(fields: Fields, layout: _Layout, needs_answer: bool) -> tuple[str, ..
     name = layout.columns.get("answer")
     if not name or (value := fields.value(name)) is None or (not needs_answer and is_empty(value)):
         return ()
-    if isinstance(value, dict) and list(value) == ["target"]:  # verl's search recipes
-        value = value["target"]
     may_list = name.lower() != "answer"  # under that name, a list could mean any of these or all
-    if may_list and isinstance(value, str) and value.startswith(("['", '["')):  # a list that was saved in a CSV cell
-        value = fields.items(name)
+    if isinstance(value, str) and _TARGET.match(value):
+        value = literal(fields.as_text(name, value).strip())
+    if isinstance(value, dict) and list(value) == ["target"]:  # Search-R1's
+        value, may_list = value["target"], True
+    if may_list and isinstance(value, str) and _TEXTS.match(value):
+        value = literal(fields.as_text(name, value).strip())
     values = value if may_list and _are_alternatives(value) else [value]
     if values and isinstance(values[0], list | dict):
         if needs_answer:

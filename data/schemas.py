@@ -5,6 +5,7 @@ import string
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import takewhile
+from typing import Any
 
 from .fields import column_names, fold
 
@@ -12,13 +13,18 @@ from .fields import column_names, fold
 ROLES = {
     "id": ("id",),
     "question": ("question",),
-    "answer": ("answer",),
+    "answer": ("answer", "golden_answers"),
     "aliases": ("aliases", "answer_aliases"),
     "images": ("images", "decoded_image", "image", "image_path", "image_paths", "image_file", "img", "img_path"),
     "choices": ("choices", "options"),
     "system": ("system",),
     "checklist": ("checklist", "probe_problem"),
     "checklist_answers": ("checklist_answers", "probe_answer"),  # where `checklist` holds only the questions
+    "rubrics": ("rubrics",),
+    "rubric_entities": ("rubric_entities",),
+    "rubric_facts": ("rubric_facts",),
+    "question_decomposition": ("question_decomposition",),  # MuSiQue's hops, for a row with no rubrics of its own
+    "gold_box": ("gold_box",),
     "reasoning": ("reasoning",),
     "response": ("response",),
     "mistake": ("mistake",),
@@ -27,7 +33,7 @@ _NUMBERED_PICTURE = re.compile(r"(?:image|img)(?:_path|_file)?[_ ]?([0-9]{1,2})"
 SEVERAL = "|"  # between the columns of a role that takes one item from each
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Schema:
     name: str
     marks: tuple[str, ...]  # a row that has all these columns is of this schema
@@ -46,7 +52,26 @@ CHARTQA_TRACES = Schema(
     {"answer": "label", "response": "answer"},
     folders=("", "png", "../train/png"),
 )
+# Its `prompt` is the description inside its authors' own instruction, and its gold the box as text.
+PACKED_REGIONS = Schema(
+    "InSight-o3 for verl",
+    ("prompt", "reward_model", "extra_info"),
+    {"question": "extra_info.search_target", "gold_box": "extra_info.bboxes"},
+    from_cwd=True,
+)
+CARR = Schema(
+    "CaRR",
+    ("input_messages", "label"),
+    {"question": "input_messages", "answer": "label", "rubrics": "metadata.remote_env_info.rubrics"},
+    chat=True,
+)
 _SCHEMAS = (
+    # Its `prompt` is the question inside an instruction to use tags that are not ours.
+    Schema(
+        "Search-R1",
+        ("question", "golden_answers", "prompt", "reward_model"),
+        {"answer": "reward_model.ground_truth"},
+    ),
     Schema(
         "verl",
         ("prompt", "reward_model"),
@@ -74,12 +99,23 @@ _SCHEMAS = (
     ),
     Schema("ChartQA on the hub", ("query", "label"), {"question": "query", "answer": "label"}),
     Schema("prompt", ("prompt",), {"question": "prompt"}, from_cwd=True, chat=True),
+    CARR,
+    Schema("InSight-o3", ("region_description", "bbox"), {"question": "region_description", "gold_box": "bbox"}),
+    Schema("regions", ("region_description", "gold_box"), {"question": "region_description"}),
 )
 
 
-def recognise(columns: tuple[str, ...], answer_is_a_trace: bool) -> Schema:
+def told_by_values(row: Mapping[str, Any]) -> Schema | None:
+    """Two schemas have the same columns as others."""
+    answer, agent = row.get("answer"), row.get("agent_name")
+    if type(answer) is str and answer.startswith("<think>"):
+        return CHARTQA_TRACES
+    return PACKED_REGIONS if type(agent) is str and agent.startswith("vsearcher") else None
+
+
+def recognise(columns: tuple[str, ...], first: Schema | None = None) -> Schema:
     names = column_names(columns)
-    schemas = (CHARTQA_TRACES, *_SCHEMAS) if answer_is_a_trace else _SCHEMAS
+    schemas = (first, *_SCHEMAS) if first else _SCHEMAS
     return next((schema for schema in schemas if all(mark in names for mark in schema.marks)), OURS)
 
 
@@ -98,6 +134,8 @@ def assign(columns: tuple[str, ...], schema: Schema, given: Mapping[str, str]) -
         usual["images"] = SEVERAL.join(filter(None, [usual["images"], *(column for _, column in numbered)]))
     if fold(chosen.get("checklist", usual["checklist"])) != "probe_problem" and "probe_problem" in names:
         usual["checklist_answers"] = names.get("checklist_answers", "")  # `probe_answer` answers other questions
+    if given.get("rubrics") == "":
+        usual["question_decomposition"] = ""
     return {role: column for role, column in (usual | chosen).items() if column}
 
 

@@ -105,6 +105,8 @@ def fingerprint(problems: Sequence[Problem]) -> str:
         digest.update(ascii((texts, p.weight, sorted(p.extra.items()), [*map(identity, p.images)])).encode())
         if p.checklist:
             digest.update(ascii([*map(tuple, p.checklist)]).encode())
+        if p.rubrics or p.gold_box:
+            digest.update(ascii(p.agent_fields).encode())
     return digest.hexdigest()
 
 

@@ -321,14 +321,37 @@ def test_after_a_kill_no_reply_is_asked_for_twice(server):
     assert [p.checklist for p in load_problems("out", "train")] == [(FINE,), CHECKS, CHECKS]
 
 
-def test_a_row_that_the_endpoint_refuses_is_named_and_the_replies_are_kept(server):
+def test_a_row_that_the_endpoint_refuses_is_counted_as_failed(server):
     server.behave = lambda request: (
-        request.refuse(400, "too long") if about(request) == "b" else request.say(reply(FINE))
+        request.refuse(400, "too long") if about(request) in "bd" else request.say(reply(FINE))
+    )
+    write(Path("in/rows.jsonl"), rows_with_pictures(*"abcde"))
+    main(command(server, "judge.concurrency=1"))
+    assert [p.checklist for p in load_problems("out", "train")] == [(FINE,), (), (FINE,), (), (FINE,)]
+    assert [about(request) for request in server.requests if about(request) in "ace"] == list("ace")
+    assert json.loads(Path("out/summary.json").read_text())["failed"] == {"refused by the judge": 2}
+    failed = lines("out/failed.jsonl")
+    assert [line["id"] for line in failed] == ["b", "d"] and "400: 'too long'" in failed[0]["attempts"][0]["cause"]
+
+
+def test_if_every_row_is_refused_nothing_is_written(server, qwen):
+    server.behave = lambda request: request.refuse(400, "no pictures here")
+    write(Path("in/rows.jsonl"), rows_with_pictures("a", "b"))
+    message = refused(*command(server))
+    assert "every row was refused" in message and "line 1" in message and "400: 'no pictures here'" in message
+    local = [f"judge.model={qwen.source.path}", f"judge.max_tokens={qwen.source.shape.context - 1}"]
+    assert "every row was refused" in refused("checklists", "in/rows.jsonl", "--out", "out", *local)
+    assert not Path("out").exists()
+
+
+def test_a_row_that_breaks_the_endpoint_is_named_and_the_replies_are_kept(server):
+    server.behave = lambda request: (
+        request.refuse(500, "crashed") if about(request) == "b" else request.say(reply(FINE))
     )
     a, b, c = rows_with_pictures("a", "b", "c")
     write(Path("in/rows.jsonl"), [a, b, c])
     message = refused(*command(server, "judge.concurrency=1"))
-    assert "answered 400" in message and "rows.jsonl, line 2" in message and not Path("out").exists()
+    assert "answered 500" in message and "rows.jsonl, line 2" in message and not Path("out").exists()
     write(Path("in/rows.jsonl"), [a, c])
     main(command(server))
     assert [about(request) for request in server.requests if about(request) != "b"] == ["a", "c"]

@@ -5,6 +5,7 @@ that was killed finds its way back through the saved replies, and there is no ot
 """
 
 import json
+import re
 import shutil
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -28,6 +29,10 @@ from .writing import write_problems
 
 _ROWS_FOR_A_WORKER = 32  # in one call to the judge, so that its workers seldom wait for the slowest
 _QUOTED_REPLY = 2000  # characters of an unfit reply that the judge is shown
+_TEXT_END = 2000  # characters shown from each end of a long text of a row
+_REFUSED = "refused by the judge"
+# What an endpoint or a local judge says of one query, as against an outage: it is too long, or against a policy.
+_REFUSAL = re.compile(r"the judge at \S+ answered (?:400|413|422):|a query to the judge: the prompt has ")
 _AGAIN = """
 
 Attempt {number} was refused: {cause}. It read: {reply}
@@ -50,6 +55,8 @@ class Annotation:
     obstacle: Callable[[Problem], str | None]  # why a row cannot have one
     query: Callable[[Problem], Query]
     apply: Callable[[Problem, str], Problem]  # the row with what a reply adds; or it raises `Unfit`
+    kept_as: Callable[[Problem], str] = lambda _: "had one"  # how a row that needs nothing is counted
+    needs_judge: bool = True  # if not, and none is named, the rows that would need it are kept as they are
 
 
 @dataclass(frozen=True)
@@ -77,27 +84,42 @@ def annotate(annotation: Annotation, job: Job, out: Path) -> None:
     check_request(job.source, out)
     settings = build(_Settings, {"judge": {"max_tokens": annotation.max_tokens}}, job.overrides, "command line")
     replies = out.resolve().parent / f".{out.resolve().name}.replies"
-    judge = Judge(settings.judge, replies)
+    judge = Judge(settings.judge, replies) if annotation.needs_judge or job.overrides else None
     problems, faults = _sound_problems(job)
 
-    entries = [_Entry(p, "had one" if annotation.is_present(p) else annotation.obstacle(p)) for p in problems]
+    entries = [
+        _Entry(p, annotation.kept_as(p) if annotation.is_present(p) else annotation.obstacle(p)) for p in problems
+    ]
     waiting = [entry for entry in entries if not entry.fate]
-    for entry in waiting[job.limit or len(waiting) :]:
-        entry.fate = "past --limit"
+    if not judge and not any(map(annotation.is_present, problems)):
+        raise InputError(f"{job.source}: its rows need a judge: set judge.model, and judge.url too if it is served")
+    asked = waiting[: job.limit] if judge else []
+    for entry in waiting[len(asked) :]:
+        entry.fate = "past --limit" if judge else "needs a judge"
     with writing_out(out):  # before any reply is paid for
-        replies.mkdir(parents=True, exist_ok=True)
+        (replies if judge else replies.parent).mkdir(parents=True, exist_ok=True)
     try:
-        _fill(waiting[: job.limit], annotation, judge, job.attempts)
+        if judge:
+            _fill(asked, annotation, judge, job.attempts)
         summary = _write(entries, faults, job, judge, out)
     except (InputError, KeyboardInterrupt) as stop:
-        stop.add_note(f"The replies so far are in {replies}, and the same command goes on from them")
+        if judge:
+            stop.add_note(f"The replies so far are in {replies}, and the same command goes on from them")
         raise
-    shutil.rmtree(replies, ignore_errors=True)
+    if judge:
+        shutil.rmtree(replies, ignore_errors=True)
 
     _say_summary(summary)
     if not any(annotation.is_present(entry.problem) for entry in entries):
         raise InputError(f"no row has a {annotation.name}, though all were kept; see {out / 'failed.jsonl'}")
     say(f"kept {counted(len(entries), 'row')}; read some before you train with data.train={out}")
+
+
+def quoted(text: str) -> str:
+    """A row's text, for a query."""
+    text = text.replace("<image>", "").strip()
+    short = f"{text[:_TEXT_END]} … {text[-_TEXT_END:]}" if len(text) > 2 * _TEXT_END else text
+    return json.dumps(short, ensure_ascii=False)
 
 
 def _sound_problems(job: Job) -> tuple[list[Problem], list[str]]:
@@ -119,26 +141,43 @@ def _fill(entries: list[_Entry], annotation: Annotation, judge: Judge, attempts:
             waiting = entries[start : start + size]
             while waiting:
                 for entry, reply in zip(waiting, _replies(waiting, annotation, judge), strict=True):
-                    try:
-                        filled = annotation.apply(entry.problem, _without_thinking(reply))
-                        entry.problem, entry.fate = replace(filled, extra={**filled.extra, **mark}), "written"
-                    except Unfit as unfit:
-                        entry.refused.append({"kind": unfit.kind, "cause": unfit.cause, "reply": reply})
-                        entry.fate = "failed" if len(entry.refused) == attempts else None
+                    _take(entry, reply, annotation, mark, attempts)
                     bar.update(bool(entry.fate))
                 waiting = [entry for entry in waiting if not entry.fate]
+    if entries and all(entry.refused and entry.refused[0]["kind"] == _REFUSED for entry in entries):
+        origin, cause = entries[0].problem.origin, entries[0].refused[0]["cause"]
+        raise InputError(f"every row was refused, so nothing was written. For {origin}, {cause}")
 
 
-def _replies(entries: list[_Entry], annotation: Annotation, judge: Judge) -> list[str]:
+def _take(entry: _Entry, reply: str | InputError, annotation: Annotation, mark: dict[str, str], attempts: int) -> None:
+    if isinstance(reply, InputError):  # the same query would only be refused again
+        entry.refused.append({"kind": _REFUSED, "cause": str(reply), "reply": ""})
+        entry.fate = "failed"
+        return
+    try:
+        filled = annotation.apply(entry.problem, _without_thinking(reply))
+        entry.problem, entry.fate = replace(filled, extra={**filled.extra, **mark}), "written"
+    except Unfit as unfit:
+        entry.refused.append({"kind": unfit.kind, "cause": unfit.cause, "reply": reply})
+        entry.fate = "failed" if len(entry.refused) == attempts else None
+
+
+def _replies(entries: list[_Entry], annotation: Annotation, judge: Judge) -> list[str | InputError]:
+    """For each row, the reply, or the judge's refusal to take its query."""
     try:
         # Read by `str`, every reply is saved, even a blank one.
         return [reply or "" for reply in judge.verdicts([_query(entry, annotation) for entry in entries], str)]
     except InputError as error:
+        is_refusal = _REFUSAL.match(str(error))
         if len(entries) == 1:
+            if is_refusal:
+                return [error]
             error.add_note(f"It was asked about {entries[0].problem.origin}")
             raise
-    # One row may be the cause, with a prompt that is too long for the judge. Asked alone, it can be named.
-    return [reply for entry in entries for reply in _replies([entry], annotation, judge)]
+    # One row may be the cause. Halves keep the others side by side; after an outage, one more try is enough.
+    size = (len(entries) + 1) // 2 if is_refusal else 1
+    parts = (entries[start : start + size] for start in range(0, len(entries), size))
+    return [reply for part in parts for reply in _replies(part, annotation, judge)]
 
 
 def _query(entry: _Entry, annotation: Annotation) -> Query:
@@ -159,15 +198,15 @@ def _without_thinking(reply: str) -> str:
     return said
 
 
-def _write(entries: list[_Entry], faults: list[str], job: Job, judge: Judge, out: Path) -> dict[str, Any]:
+def _write(entries: list[_Entry], faults: list[str], job: Job, judge: Judge | None, out: Path) -> dict[str, Any]:
     failed = [entry for entry in entries if entry.fate == "failed"]
     summary = {
         "source": job.source,
-        "model": judge.config.model,
+        "model": judge and judge.config.model,
         "rows": Counter([entry.fate for entry in entries] + ["faulty, left out"] * len(faults)),
         "failed": Counter(entry.refused[-1]["kind"] for entry in failed),
-        "replies": judge.counts.asked,
-        "replies_reused": judge.counts.cached,
+        "replies": judge.counts.asked if judge else 0,
+        "replies_reused": judge.counts.cached if judge else 0,
     }
     lines: list[dict[str, Any]] = [{"reason": "fault", "message": fault} for fault in faults]
     lines += [{"reason": e.refused[-1]["kind"], **described(e.problem), "attempts": e.refused} for e in failed]

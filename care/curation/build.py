@@ -10,6 +10,7 @@ from typing import Any
 from ..console import say
 from ..data import DataError, Problem
 from ..data.benchmarks import BENCHMARKS
+from ..data.rubrics import RUBRICS_SOURCE
 from ..errors import InputError
 from ..evaluation.suites import benchmark_names, load_suites
 from ..files import json_lines
@@ -22,6 +23,7 @@ from .survey import Row, survey
 from .writing import CHECKLIST_SOURCE, write_problems
 
 _REASONS = ("fault", "benchmark picture", "benchmark question", "duplicate")
+_ANNOTATIONS = {CHECKLIST_SOURCE: ("checklist",), RUBRICS_SOURCE: ("rubrics", "rubric_entities", "rubric_facts")}
 
 
 @dataclass(frozen=True)
@@ -101,13 +103,14 @@ def _removals(rows: Sequence[Row], held_out: Sequence[Row]) -> tuple[dict[int, d
 
 
 def _kept(rows: Sequence[Row], removed: Container[int], originals: dict[int, int]) -> list[Problem]:
-    """A row with no checklist takes that of a duplicate, with the note of who wrote it."""
+    """A row with no checklist, or no rubrics, takes those of a duplicate, with the note of who wrote them."""
     kept = {index: row.problem for index, row in enumerate(rows) if index not in removed}
     for index, original in originals.items():
-        copy, problem = rows[index].problem, kept[original]
-        if copy.checklist and not problem.checklist:
-            writer = {CHECKLIST_SOURCE: copy.extra[CHECKLIST_SOURCE]} if CHECKLIST_SOURCE in copy.extra else {}
-            kept[original] = replace(problem, checklist=copy.checklist, extra={**problem.extra, **writer})
+        for source, names in _ANNOTATIONS.items():
+            copy, problem = rows[index].problem, kept[original]
+            if getattr(copy, names[0]) and not getattr(problem, names[0]):
+                extra = {**problem.extra, **({source: copy.extra[source]} if source in copy.extra else {})}
+                kept[original] = replace(problem, extra=extra, **{name: getattr(copy, name) for name in names})
     return list(kept.values())
 
 

@@ -7,9 +7,12 @@ from functools import cache, lru_cache
 
 from ..console import say
 from ..data import Problem
+from ..data.rubrics import RUBRICS_SOURCE
 from ..errors import InputError
-from ..verifiers import Verdict, verify
+from ..verifiers import NOT_THERE, Verdict, coverage, verify
+from ..verifiers.boxes import MIN_COVERAGE
 from ..verifiers.checklist import numbered, verify_checklist
+from ..verifiers.rubrics import connected
 from .duplicates import conflicts, duplicates
 from .reading import read
 from .survey import Row, survey
@@ -46,7 +49,12 @@ def _summarise(rows: Sequence[Row], needs_answer: bool, show: int) -> None:
     if traces := sum(bool(row.problem.reasoning or row.problem.response) for row in rows):
         say(f"traces     {traces:,}")
     if checked := [row.problem for row in rows if row.problem.checklist]:
-        _summarise_checklists(checked)
+        _summarise_items("checklists", checked, [len(problem.checklist) for problem in checked], CHECKLIST_SOURCE)
+    if graded := [row.problem for row in rows if row.problem.rubrics]:
+        _summarise_items("rubrics", graded, [len(problem.rubrics) for problem in graded], RUBRICS_SOURCE)
+        say(f"entities   known in {counted(sum(bool(problem.rubric_entities) for problem in graded), 'row')}")
+    if boxes := [(row, box) for row in rows if (box := row.problem.gold_box)]:
+        say(f'boxes      {len(boxes):,}, of which {sum(box == NOT_THERE for _, box in boxes):,} for "not there"')
     if columns := Counter(name for row in rows for name in row.problem.extra):
         say(f"columns    {', '.join(name for name, _ in columns.most_common(30))}{', …' * (len(columns) > 30)}")
 
@@ -72,6 +80,18 @@ def _summarise(rows: Sequence[Row], needs_answer: bool, show: int) -> None:
             for item in problem.checklist
             if not is_checkable(item.answer)
         ]
+    if graded:
+        findings["rubrics that do not connect to <E0>"] = [
+            f"{problem.origin}: {problem.rubrics[at]!r:.80}"
+            for problem in graded
+            for at in sorted(set(range(len(problem.rubrics))) - connected(problem.rubrics))
+        ]
+    if boxes:
+        findings["boxes that reach too far outside their picture to be covered"] = [
+            "{}: {} in {}x{}".format(row.problem.origin, list(box), *row.pictures[0].size)
+            for row, box in boxes
+            if box != NOT_THERE and coverage((0, 0, *row.pictures[0].size), box) < MIN_COVERAGE
+        ]
     for title, lines in findings.items():
         say(listed(f"{title}: {len(lines):,}", lines, show))
 
@@ -94,11 +114,10 @@ def _summarise_answers(rows: Sequence[Row]) -> list[str]:
     return unmatched
 
 
-def _summarise_checklists(problems: Sequence[Problem]) -> None:
-    sizes = [len(problem.checklist) for problem in problems]
-    writers = Counter(str(writer) for problem in problems if (writer := problem.extra.get(CHECKLIST_SOURCE)))
+def _summarise_items(title: str, problems: Sequence[Problem], sizes: Sequence[int], source_column: str) -> None:
+    writers = Counter(str(writer) for problem in problems if (writer := problem.extra.get(source_column)))
     notes = "".join(f"; {count:,} {writer:.200}" for writer, count in writers.most_common(5))
-    say(f"checklists {len(sizes):,}, of {min(sizes)} to {max(sizes)} items, {sum(sizes):,} in all{notes}")
+    say(f"{title:11}{len(sizes):,}, of {min(sizes)} to {max(sizes)} items, {sum(sizes):,} in all{notes}")
 
 
 @lru_cache(maxsize=4096)

@@ -3,7 +3,6 @@
 The checks are of form. Whether an answer is true of the picture rests on the judge alone.
 """
 
-import json
 import re
 import string
 from dataclasses import replace
@@ -12,14 +11,13 @@ from difflib import SequenceMatcher
 from ..data import Check, Problem
 from ..data.checklist import Malformed, tagged_checklist
 from ..judge import Query
-from .annotate import Annotation, Unfit
+from .annotate import Annotation, Unfit, quoted
 from .check import is_checkable
 from .wording import Wording, wording, words
 from .writing import CHECKLIST_SOURCE
 
 _MOST_ITEMS = 6  # PEARL's dense checklists did worse than those that ask only what the question needs
 _ANSWER_WORDS, _ANSWER_CHARACTERS, _QUESTION_CHARACTERS = 4, 40, 300
-_TEXT_END = 2000  # characters shown from each end of a long question
 _REWORDED = 0.8  # the share of words, in order, from which a question with the same answer is the same question
 _VAGUE = re.compile(
     r"(?i)\b(?:or|about|around|approx(?:imately)?|roughly|maybe|perhaps|possibly|probably|likely|depends"
@@ -52,14 +50,8 @@ def _query(problem: Problem) -> Query:
         for number in range(1, len(problem.images) + 1):
             question = question.replace("<image>", f"[picture {number}]", 1)
     lines = {"Problem": question, "Options": "\n".join(options), "Answer": problem.answer}
-    quoted = "\n".join(f"{title}: {_quoted(text)}" for title, text in lines.items() if text)
-    return Query(_PROMPT.format(problem=quoted), problem.images)
-
-
-def _quoted(text: str) -> str:
-    text = text.replace("<image>", "").strip()
-    short = f"{text[:_TEXT_END]} … {text[-_TEXT_END:]}" if len(text) > 2 * _TEXT_END else text
-    return json.dumps(short, ensure_ascii=False)
+    shown = "\n".join(f"{title}: {quoted(text)}" for title, text in lines.items() if text)
+    return Query(_PROMPT.format(problem=shown), problem.images)
 
 
 def _apply(problem: Problem, reply: str) -> Problem:

@@ -49,7 +49,7 @@ def _target(row: Row) -> Hashable:
     """Another trace is another example. Without an answer, a user's reward may go by any column."""
     problem = row.problem
     traces = problem.reasoning, problem.response, problem.mistake
-    return row.wording.answer or problem.answer or any(traces) or repr(problem.extra), traces
+    return row.wording.answer or problem.answer or any(traces) or repr(problem.extra), traces, problem.gold_box
 
 
 def _pairs(rows: Sequence[Row], group: list[int]) -> Iterator[tuple[int, int]]:

@@ -13,7 +13,7 @@ from PIL import Image
 
 from ..data import Problem, image_bytes, load_problems
 from ..data.fields import fold
-from ..data.problem import ImageSource
+from ..data.problem import AGENT_FIELDS, ImageSource
 from ..data.schemas import OURS, ROLES, recognise
 from ..data.stored import Stored
 from ..errors import InputError
@@ -22,7 +22,7 @@ from .survey import in_threads
 ROWS = "train.jsonl"
 CHECKLIST_SOURCE = "checklist_source"  # the extra column that says which model wrote a row's checklist
 _OPTIONAL = ("system", "reasoning", "response", "mistake")
-_texts = attrgetter("id", "question", "golds", "choices", "checklist", *_OPTIONAL)
+_texts = attrgetter("id", "question", "golds", "choices", "checklist", *AGENT_FIELDS, *_OPTIONAL)
 _TAKEN = {*ROLES, *ROLES["checklist"], *ROLES["checklist_answers"]}
 
 
@@ -36,6 +36,7 @@ def write_problems(problems: Sequence[Problem], folder: Path, name_parts: bool) 
         images = [_stored(source, folder, problem.origin) for source in problem.images]
         ours: dict[str, Any] = row | {"aliases": problem.aliases, "choices": problem.choices, "images": images}
         ours |= {name: value for name in _OPTIONAL if (value := getattr(problem, name)) is not None}
+        ours |= problem.agent_fields
         if problem.checklist:
             ours["checklist"] = problem.row["checklist"]
         extra = {"dataset": problem.dataset, **problem.extra} if name_parts else dict(problem.extra)
@@ -54,7 +55,7 @@ def _joined(ours: dict[str, Any], extra: dict[str, Any]) -> dict[str, Any]:
     """An extra column keeps its name, unless the reader would take it for ours, or for the mark of another schema."""
     row = dict(ours)
     for name, value in extra.items():
-        while name in row or fold(name) in _TAKEN or recognise((*row, name), False) is not OURS:
+        while name in row or fold(name) in _TAKEN or recognise((*row, name)) is not OURS:
             name = f"source_{name}"
         row[name] = value
     return row
