@@ -64,7 +64,7 @@ def measure(chat: Chat, model: Model, episodes: int, said: int, result: int) -> 
             return super().hear(ids, logprobs)
 
     def requests() -> Iterator[Request]:
-        for number in range(episodes):  # prompts as long as a result, which share only the template's opening
+        for number in range(episodes):  # prompts about as long as a result; only the template's opening is shared
             problem = Problem(str(number), chr(ord("a") + number % 26) + read(""), "")
             prompt = chat.prompt(problem)
             yield Request(Tokens(prompt, []), [number], None, [Timed(agent, chat, problem, prompt, TURNS * said + 1)])
@@ -88,10 +88,13 @@ def main() -> None:
     parser.add_argument("--episodes", type=int, default=1, help="side by side")
     parser.add_argument("--said", type=int, default=32, help="tokens sampled in a turn")
     parser.add_argument("--result", type=int, default=96, help="tokens of a result")
+    parser.add_argument("--repeats", type=int, default=3, help="each turn's least time is shown")
     args = parser.parse_args()
     policy = frozen_policy(locate(args.model), PromptConfig(template="{question}"), MemoryConfig(), 1, World())
     policy.replies([Problem("warm-up", "Hello.", "")])
-    turns = measure(policy.chat, policy.sampler.model, args.episodes, args.said, args.result)
+    sizes = args.episodes, args.said, args.result
+    runs = [measure(policy.chat, policy.sampler.model, *sizes) for _ in range(args.repeats)]
+    turns = [min(alike, key=lambda turn: turn.seconds) for alike in zip(*runs, strict=True)]
     print(f"{'turn':>4}{'tokens added':>14}{'tokens run':>12}{'without a cache':>17}{'CPU seconds':>13}")
     for number, turn in enumerate(turns, 1):
         print(f"{number:4}{turn.tokens_added:14}{turn.tokens_run:12.0f}{turn.length - 1:17}{turn.seconds:13.3f}")

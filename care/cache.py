@@ -18,7 +18,7 @@ from .model.device import to_device
 from .model.shape import Shape
 
 _BLOCK = 32  # tokens; the cache grows by this much, because reserving the cap for every row wastes most of the memory
-_ROWS = 8  # and by this many sequences
+_ROWS = 8  # and by this many sequences, once it has more than one
 
 
 class Cache(Protocol):
@@ -69,7 +69,7 @@ class Shelf:
     def reserve(self, count: int, length: int) -> None:
         layers, _, held, heads, room, dim = self.kv.shape
         if count > held or length > room:
-            count = count if count <= held else -(-count // _ROWS) * _ROWS
+            count = count if count <= max(held, 1) else -(-count // _ROWS) * _ROWS
             # Zeros and not empty: padding is read, with weight 0, and 0 · NaN is NaN.
             grown = self.kv.new_zeros(layers, 2, max(count, held), heads, max(-(-length // _BLOCK) * _BLOCK, room), dim)
             grown[:, :, :held, :, :room] = self.kv
@@ -162,7 +162,9 @@ class DenseCache:
     def resume(self, holds: Sequence[int], counts: Sequence[int], kv: Tensor) -> None:
         held = [self.held[hold] for hold in holds]
         lengths = [own.shape[3] + added for (_, own), added in zip(held, counts, strict=True)]
-        self.replies.reserve(len(self.prompt_of) + len(holds), max(lengths) + 1)
+        # Growing copies the whole shelf, so in a long episode it grows by more than a block.
+        is_tight = max(lengths) + 2 * _BLOCK > self.replies.kv.shape[4]
+        self.replies.reserve(len(self.prompt_of) + len(holds), max(lengths) * 5 // 4 + 2 * _BLOCK if is_tight else 0)
         for (prompt, own), new, length in zip(held, kv.split(list(counts), dim=2), lengths, strict=True):
             row = self.replies.kv[:, :, len(self.prompt_of)]
             row[:, :, :, : own.shape[3]], row[:, :, :, own.shape[3] : length] = own, new.transpose(2, 3)

@@ -7,6 +7,7 @@ stays valid from turn to turn, and the learner sees exactly what the sampler did
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from .agent import Agent
 from .data import DataError, Problem
 from .errors import InputError, ToolError
 from .pauses import wait_for
-from .record import Call, Ending, Episode, Part
+from .record import Call, Episode, Part
 from .rollout import Picture, Prompt, Rollout
 from .sampler import Turns
 
@@ -52,17 +53,20 @@ class Dialogue:
         """A `recorded` result takes the place of the call."""
         said = self._add_turn(ids, logprobs)
         try:
-            if not (found := self.agent.syntax.call_in(said)):
-                return self._end(said, "reply" if self.stopped else "tokens")
-            call = Call(said, found[0].name, found[1])
+            found = self.agent.syntax.call_in(said)
+            call = Call(said, found[0].name, found[1]) if found else None
         except ToolError as error:
             call = Call(said, error=str(error))
         budget = self.limit - len(self.whole.ids) - len(self._framed([]).ids) - _LEAST_TURN
-        if budget <= 0 or self.room <= 0:
-            return self._end(said, "tokens")
-        if len(self.episode.calls) >= self.agent.limits.max_calls:
-            return self._end(said, "calls")
-        return self.agent.calls.start(lambda: self._answer(call, recorded, budget))
+        has_tokens = budget > 0 and self.room > 0
+        if call and has_tokens and len(self.episode.calls) < self.agent.limits.max_calls:
+            return self.agent.calls.start(partial(self._answer, call, recorded, budget))
+        if call:
+            self.episode.ending = "calls" if has_tokens else "tokens"
+        else:
+            self.episode.ending = "reply" if self.stopped else "tokens"
+        self.episode.reply = said
+        return None
 
     def rollout(self) -> Rollout:
         sizes, ids = [len(part) for part in self._offsets], self.whole.ids[len(self.prompt.ids) :].tolist()
@@ -86,9 +90,6 @@ class Dialogue:
     def _add(self, tokens: Prompt, text: str, offsets: np.ndarray) -> None:
         self._offsets.append(offsets + len(self.text))
         self.whole, self.text = self.whole.then(tokens), self.text + text
-
-    def _end(self, said: str, ending: Ending) -> None:
-        self.episode.reply, self.episode.ending = said, ending
 
     def _answer(self, call: Call, recorded: str | None, budget: int) -> Prompt:
         """In a thread. What a tool returns after its time is up gets no further than `timed`, and is not recorded."""

@@ -36,9 +36,8 @@ _READ_AHEAD = 16  # problems, in `answers`
 
 
 class Answer(NamedTuple):
-    text: str  # of an episode, with the tools' results; its last turn is `episode.reply`
+    text: str
     cut_off: bool
-    episode: Episode | None = None
 
 
 class Policy:
@@ -77,7 +76,9 @@ class Policy:
         self.chat.read_ahead(problems)
         if agent := agent or self.agent:
             groups = dict(self._episodes(agent, enumerate(problems), count, embed))
-            return self._scored([groups[index] for index in sorted(groups)], agent)
+            ordered = [groups[index] for index in sorted(groups)]
+            episodes = [rollout.episode for group in ordered for rollout in group if rollout.episode]
+            return _with_scores(ordered, self.score(episodes, agent))
         starts = [(problem, Tokens(prompt, [])) for problem in problems if (prompt := self.prompt(problem))]
         return self._scored(self._generate(starts, count, embed))
 
@@ -111,21 +112,11 @@ class Policy:
         return [self.trace(probe, prompt, reply)] if prompt else []
 
     def answers(self, problems: Sequence[Problem], count: int = 1) -> Iterator[tuple[int, list[Answer]]]:
-        """Each problem's index and `count` unscored replies, as it finishes. Pixels are held for only a few at once."""
+        """Each problem's index and `count` unscored replies with no tools, as it finishes."""
         assert self.max_prompt_tokens is None, "nothing may be skipped"
 
-        def numbered() -> Iterator[tuple[int, Problem]]:
-            for index, problem in enumerate(problems):
-                self.chat.read_ahead(problems[index : index + _READ_AHEAD])
-                yield index, problem
-
-        if self.agent:
-            for index, rollouts in self._episodes(self.agent, numbered(), count):
-                yield index, [Answer(rollout.text, not rollout.stopped, rollout.episode) for rollout in rollouts]
-            return
-
         def requests() -> Iterator[Request]:
-            for _, problem in numbered():
+            for _, problem in self._reading_ahead(problems):
                 if prompt := self.prompt(problem):
                     yield Request(Tokens(prompt, []), [self._seed(problem) for _ in range(count)])
 
@@ -141,14 +132,15 @@ class Policy:
         """One unscored reply to each problem."""
         return [answer.text for _, (answer,) in sorted(self.answers(problems))]
 
-    def score(
-        self, problems: Sequence[Problem], answers: Sequence[Answer | Rollout], agent: Agent | None = None
-    ) -> list[Score]:
-        """Episodes are scored by their agent, from its record of them."""
-        if agent := agent or self.agent:
-            with self.interruptible():
-                return agent.score([answer.episode for answer in answers if answer.episode], self.reward)
-        return self.reward(problems, [answer.text for answer in answers])
+    def episodes(
+        self, problems: Sequence[Problem], agent: Agent, count: int = 1
+    ) -> Iterator[tuple[int, list[Rollout]]]:
+        """The index and `count` unscored episodes of each problem that is not skipped, as it finishes."""
+        return self._episodes(agent, self._reading_ahead(problems), count)
+
+    def score(self, episodes: Sequence[Episode], agent: Agent) -> list[Score]:
+        with self.interruptible():
+            return agent.score(episodes, self.reward)
 
     def episode_traces(self, problems: Sequence[Problem], agent: Agent) -> list[Rollout]:
         """Each problem's trace as an episode, unless it is skipped. Its results are given, and so not trained."""
@@ -176,6 +168,12 @@ class Policy:
     def prompt(self, problem: Problem, reply_tokens: int | None = None) -> Prompt | None:
         """None if the problem is skipped, which is counted and reported. It leaves room for a reply, or the cap."""
         return self._prompt(self.chat, problem, reply_tokens)
+
+    def _reading_ahead(self, problems: Sequence[Problem]) -> Iterator[tuple[int, Problem]]:
+        """So that pixels are held for only a few at once."""
+        for index, problem in enumerate(problems):
+            self.chat.read_ahead(problems[index : index + _READ_AHEAD])
+            yield index, problem
 
     @cached_property
     def _probing(self) -> Chat:
@@ -236,12 +234,10 @@ class Policy:
                 del finished[completion.request]
                 yield begun.pop(completion.request)[0], [group[index] for index in range(count)]
 
-    def _scored(self, groups: list[list[Rollout]], agent: Agent | None = None) -> list[list[Rollout]]:
+    def _scored(self, groups: list[list[Rollout]]) -> list[list[Rollout]]:
         rollouts = [rollout for group in groups for rollout in group]
-        scores = self.score([rollout.problem for rollout in rollouts], rollouts, agent)
-        for rollout, score in zip(rollouts, scores, strict=True):
-            rollout.reward, rollout.correct, rollout.parts = score.reward, score.correct, score.parts
-        return groups
+        scores = self.reward([rollout.problem for rollout in rollouts], [rollout.text for rollout in rollouts])
+        return _with_scores(groups, scores)
 
     def _seed(self, problem: Problem) -> int:
         """From the run, the step, the problem and how often it was sampled in the step; never from the rank."""
@@ -271,3 +267,9 @@ class Policy:
         is_chosen = np.arange(len(ids)) >= len(given)
         stopped = ids[-1] in self.chat.text.stop_ids
         return Rollout(problem, prompt, ids, is_chosen, np.array(logprobs), text, offsets, stopped=stopped)
+
+
+def _with_scores(groups: list[list[Rollout]], scores: list[Score]) -> list[list[Rollout]]:
+    for rollout, score in zip((rollout for group in groups for rollout in group), scores, strict=True):
+        rollout.reward, rollout.correct, rollout.parts = score.reward, score.correct, score.parts
+    return groups

@@ -1,14 +1,16 @@
-"""One greedy, scored reply to every validation problem. Nothing is skipped."""
+"""One greedy, scored reply or episode for every validation problem. Nothing is skipped."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any
 
+from .agent import Agent
 from .console import progress
 from .data import DataError, Problem
 from .errors import InputError
-from .policy import Policy
+from .policy import Answer, Policy
+from .record import Episode
 from .sampler import Decoding
 from .statistics import score
 
@@ -34,22 +36,36 @@ def _predict(trained: Policy, problems: Sequence[Problem]) -> list[dict[str, Any
     """Predictions in input order, on every rank."""
     world = trained.world
     policy = Policy(trained.chat, trained.sampler, Decoding(trained.decoding.max_tokens, temperature=0), world)
-    policy.agent = trained.agent
     # A rank takes neighbours, which often share a picture.
     share = problems[len(problems) * world.rank // world.size : len(problems) * (world.rank + 1) // world.size]
-    finished = {}
     with world.failing_together(DataError, InputError), progress("validation", len(share), "question") as bar:
-        for index, (answer,) in policy.answers(share):
-            finished[index] = answer
+        finished = {}
+        for index, reply in _replies(policy, share, trained.agent):
+            finished[index] = reply
             bar.update()
-        answers = [finished[index] for index in range(len(share))]
-        scores = trained.score(share, answers)
+        replies = [finished[index] for index in range(len(share))]
+        if trained.agent:
+            scores = trained.score([episode for _, episode in replies if episode], trained.agent)
+        else:
+            scores = trained.reward(share, [answer.text for answer, _ in replies])
     return world.concat(
         [
             {"id": problem.id, "set": problem.dataset, "response": answer.text, "answer": problem.answer}
             | earned._asdict()
             | {"parts": dict(earned.parts), "cut_off": answer.cut_off}
-            | ({"ending": answer.episode.ending} | answer.episode.counts if answer.episode else {})
-            for problem, answer, earned in zip(share, answers, scores, strict=True)
+            | ({"ending": episode.ending} | episode.counts if episode else {})
+            for problem, (answer, episode), earned in zip(share, replies, scores, strict=True)
         ]
     )
+
+
+def _replies(
+    policy: Policy, problems: Sequence[Problem], agent: Agent | None
+) -> Iterator[tuple[int, tuple[Answer, Episode | None]]]:
+    """As they finish. An episode's rollout is not kept, since it holds pixels."""
+    if agent:
+        for index, (rollout,) in policy.episodes(problems, agent):
+            yield index, (Answer(rollout.text, not rollout.stopped), rollout.episode)
+    else:
+        for index, (answer,) in policy.answers(problems):
+            yield index, (answer, None)
