@@ -10,6 +10,7 @@ from .judge_config import JudgeConfig
 from .prompting import PromptConfig
 from .reward import RewardConfig
 from .section import Section
+from .tools import AgentConfig
 
 if TYPE_CHECKING:
     import torch
@@ -143,6 +144,7 @@ class Config(Section):
     cold_start: ColdStartConfig = ColdStartConfig()
     method: Any  # the chosen method's own `Keys`
     sampling: SamplingConfig = SamplingConfig()
+    agent: AgentConfig = AgentConfig()
     reward: RewardConfig = RewardConfig()
     judge: JudgeConfig = JudgeConfig()
     optim: OptimConfig = OptimConfig()

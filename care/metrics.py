@@ -39,6 +39,9 @@ def batch_metrics(batch: Batch) -> dict[str, list[float]]:
     for rollout in attempts:
         for name, value in rollout.parts.items():
             common.setdefault(f"reward_{name}", []).append(value)
+        if rollout.episode:
+            for name, value in (rollout.episode.counts | {"given_tokens": len(rollout.ids) - rollout.length}).items():
+                common.setdefault(name, []).append(value)
     return common | batch.metrics
 
 

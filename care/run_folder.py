@@ -15,6 +15,7 @@ from .errors import InputError
 from .files import append_text, by_step, json_lines, write_text
 from .judge_config import FREE_KEYS
 from .plugins import is_plugin, plugin_file
+from .tools import FREE_AGENT_KEYS
 
 FORMAT = 1
 COLD_START, STEP = "cold-start", "step"  # the two phases, as they name their checkpoints
@@ -24,6 +25,7 @@ _CONTENTS = ("run.json", "config.yaml", "report.html", *_LOGS.values(), *_BY_STE
 
 # These may differ when a run resumes. The base model or a data file may move, since it is compared by hash.
 _FREE = (*(f"run.{key}" for key in RunConfig.model_fields if key != "seed"), "memory.", "trackers.", *FREE_KEYS)
+_FREE += FREE_AGENT_KEYS
 _HASHED = ("model.path", "data.train", "data.val", "cold_start.data")
 
 

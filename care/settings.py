@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError, create_model
 
 from .errors import InputError
 from .reward import reward_keys
+from .tools import agent_keys
 
 Schema = TypeVar("Schema", bound=BaseModel)
 Tree = dict[str, dict[str, Any]]
@@ -21,8 +22,10 @@ def build(schema: type[Schema], tree: Tree, overrides: Sequence[str], origin: st
     for dotted, value in changes.items():
         section, key = dotted.split(".", 1)
         tree = tree | {section: tree.get(section, {}) | {key: value}}
-    if "reward" in schema.model_fields and "reward" in tree:
-        schema = create_model(schema.__name__, __base__=schema, reward=(reward_keys(tree["reward"]), ...))
+    for section, keys_of in ("reward", reward_keys), ("agent", agent_keys):  # a user's code brings keys of its own
+        if section in schema.model_fields and section in tree:
+            own: dict[str, Any] = {section: (keys_of(tree[section]), ...)}
+            schema = create_model(schema.__name__, __base__=schema, **own)
     try:
         return schema.model_validate(tree)
     except ValidationError as error:
@@ -42,7 +45,7 @@ def read_overrides(overrides: Sequence[str], schema: type[BaseModel]) -> dict[st
             example = f"{nearest_key(key, schema)}={value or 'VALUE'}"
             raise InputError(f"command line: {text!r} is not of the form section.key=value, such as {example}")
         is_list = (
-            key.startswith(("method.", "reward.", "data.", "cold_start."))
+            key.startswith(("method.", "reward.", "agent.", "data.", "cold_start."))
             and value.startswith("[")
             and value.endswith("]")
         )

@@ -49,6 +49,8 @@ class Trainer:
             reward=reward,
             max_prompt_tokens=config.data.max_prompt_tokens,
         )
+        self.policy.interruptible = self.stop.at_once
+        self.policy.agent = plan.method.agent(config.agent, self.policy)
         self.stream = self.new_stream(plan.train, config.data.prompts_per_step)
 
     def new_stream(self, problems: list[Problem], per_step: int) -> Stream:

@@ -13,6 +13,7 @@ import numpy as np
 from pydantic import Field, create_model
 
 from ..advantage import z_scores
+from ..agent import Agent
 from ..console import warn
 from ..data import Problem, Stream
 from ..errors import InputError
@@ -20,6 +21,7 @@ from ..loss import TokenClip
 from ..policy import Policy
 from ..rollout import Batch, Rollout, Sample
 from ..section import Section
+from ..tools import AgentConfig
 from .base import Method
 from .dapo import refill
 from .grpo import GRPO, Average
@@ -80,6 +82,9 @@ class PEARL(Method):
             if not self.keys.reasoning:
                 raise InputError(f"{lack}; with method.reasoning=false there is nothing to train")
             warn(f"{lack}; until then only the wrapped method trains")
+
+    def agent(self, limits: AgentConfig, policy: Policy) -> Agent | None:
+        return self.over.agent(limits, policy)
 
     def collect(self, policy: Policy, stream: Stream) -> Batch:
         keys, batch, probes = self.keys, Batch(), Probes()
