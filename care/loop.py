@@ -97,7 +97,7 @@ class Loop:
                 with self._saving_on_failure(), self.world.failing_together(InputError), writing("the output"):
                     bar.update()
                     pace = (time.perf_counter() - started) / (step - first)
-                    console.say_step(label, line, steps, pace * (steps - step))
+                    console.say_step(label, line, steps, pace * self._steps_left(steps))
                 with self.world.failing_together(InputError):  # a model that has diverged is not worth saving
                     skips.record_updates(f"{label} {step}", line.get("skipped_updates"))
                 self._conclude()
@@ -127,6 +127,11 @@ class Loop:
     @property
     def _total_decoded_tokens(self) -> int:
         return self.done.line.get("total_decoded_tokens", 0)
+
+    def _steps_left(self, steps: int) -> float:
+        """Or as many as the budget of tokens will pay for, at the rate so far."""
+        step, budget, spent = self.done.step, self.config.run.max_decoded_tokens, self._total_decoded_tokens
+        return min(steps - step, max(budget - spent, 0) * step / spent) if budget and spent else steps - step
 
     def _is_out_of_tokens(self) -> bool:
         budget = self.config.run.max_decoded_tokens

@@ -23,10 +23,13 @@ cold_start:
   steps: 12
   lr: 5e-5
 
-method:
+method: # with the paper's anchor, repair and regions, so that the report shows each of them at work
   name: care
+  anchor: shortest
+  negative_scale: 0.5
+  repair: true
+  token_weights: region
   reasoning_floor: 0.8 # these replies decide in their reasoning; the answer only repeats it
-  kl: 0 # the run is short, and this saves the reference's forward
 
 sampling:
   max_tokens: 56

@@ -58,7 +58,7 @@ def test_bundled_sweeps_have_one_cold_start_a_seed(file, tmp_path):
     assert sum(not job.is_cold_start for job in planned) == len(plan.seeds) * len(plan.variants)
 
 
-def test_a_budget_of_tokens_ends_a_run_and_a_larger_one_goes_on(tmp_path):
+def test_a_budget_of_tokens_ends_a_run_and_a_larger_one_goes_on(tmp_path, capsys):
     command = ["--config", "lab/grpo", f"run.dir={tmp_path}", *QUICK]
     for budget in (150, 150, 300):
         train.main([*command, f"run.max_decoded_tokens={budget}"])
@@ -68,6 +68,7 @@ def test_a_budget_of_tokens_ends_a_run_and_a_larger_one_goes_on(tmp_path):
         assert (
             "val_accuracy" in last and json.loads((tmp_path / "run.json").read_text())["exported_step"] == last["step"]
         )
+    assert [line for line in capsys.readouterr().out.splitlines() if " left" in line][-1].endswith("| 00:00 left")
 
 
 def test_a_sweep_shares_its_cold_start_resumes_and_names_a_failure(tmp_path, capsys):
