@@ -21,6 +21,10 @@ class InputError(Exception):
     """Something that the user can mend. The message names the place and the cause."""
 
 
+class PromptTooLong(InputError):
+    """One prompt leaves no room for its reply."""
+
+
 class RankLost(InputError):
     """No collective will work again."""
 

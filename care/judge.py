@@ -17,7 +17,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 from .data import Problem, load_image
 from .data.problem import ImageSource
-from .judge_config import JudgeConfig, JudgeError
+from .errors import PromptTooLong
+from .judge_config import JudgeConfig, JudgeError, JudgeRefusal
 from .judge_endpoint import PROMPT, Endpoint
 
 if TYPE_CHECKING:
@@ -115,8 +116,11 @@ class Judge:
         return Problem(key, text, "", tuple(query.images), origin=origin)
 
     def _ask_locally(self, problems: list[Problem], receive: Callable[[Problem, str], None]) -> None:
-        for index, (answer,) in self._policy.answers(problems):
-            receive(problems[index], answer.text)
+        try:
+            for index, (answer,) in self._policy.answers(problems):
+                receive(problems[index], answer.text)
+        except PromptTooLong as error:
+            raise JudgeRefusal(str(error)) from None
 
     @cached_property
     def _policy(self) -> Policy:

@@ -21,6 +21,10 @@ class JudgeError(InputError):
     """The judge gave no answer. That says nothing about the reply that it was to judge, so the run stops."""
 
 
+class JudgeRefusal(JudgeError):
+    """It will not take one query, which is too long or against its policy. Unlike in an outage, others may pass."""
+
+
 class JudgeConfig(Section):
     model: str | None = Field(default=None, min_length=1)  # a hub id or folder; with `url`, the endpoint's name for it
     url: str | None = None  # an OpenAI-compatible endpoint, such as http://localhost:8000/v1

@@ -10,12 +10,13 @@ from typing import Any
 
 from .data import Problem, load_image
 from .data.extras import require
-from .judge_config import SHORTEST_SECRET, USUAL_KEY_ENV, JudgeConfig, JudgeError
+from .judge_config import SHORTEST_SECRET, USUAL_KEY_ENV, JudgeConfig, JudgeError, JudgeRefusal
 from .prompting import PromptConfig
 
 PROMPT = PromptConfig(system=None, template="{question}")  # for both back ends
 _PLAIN_HEADER = re.compile("host|accept.*|content-.*|user-agent|x-stainless-.*")  # the last are the client's own
 _LONGEST_SIDE = 2048  # in pixels; endpoints limit the size of a request
+_REFUSALS = (400, 413, 422)  # the statuses that are about one request
 
 
 class Endpoint:
@@ -71,13 +72,15 @@ class Endpoint:
                 model=self.config.model, messages=messages, temperature=0, max_tokens=self.config.max_tokens
             )
         except self.openai.APIError as error:
+            kind = JudgeRefusal if getattr(error, "status_code", None) in _REFUSALS else JudgeError
             cause = self._cause(error)
         else:
             if (reply := _completion(response.content)) is not None:
                 return self._hidden(reply)
+            kind = JudgeError
             cause = f"sent something that is not a finished chat completion: {self._quoted(response.text)}"
         # Raised out here, so that no traceback can show the client's error, which may hold the key.
-        raise JudgeError(f"the judge at {self.config.url} {cause}")
+        raise kind(f"the judge at {self.config.url} {cause}")
 
     def _cause(self, error: Any) -> str:
         config, status = self.config, getattr(error, "status_code", None)

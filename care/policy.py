@@ -19,7 +19,7 @@ from .agent import Agent
 from .data import PictureError, Problem
 from .distributed import World
 from .episode import Dialogue, replay, turns_of
-from .errors import InputError
+from .errors import InputError, PromptTooLong
 from .metrics import PROBE
 from .packing import Tokens
 from .prompting import probe_of, style_for
@@ -196,7 +196,7 @@ class Policy:
         what = "the prompt with its checklist" if chat is self._probing else "the prompt"
         message = f"{problem.origin}: {what} has {len(prompt.ids)} tokens, and the limit is {limit} ({reason})"
         if self.max_prompt_tokens is None:
-            raise InputError(message)
+            raise PromptTooLong(message)
         self.too_long.append(message)
         return None
 

@@ -344,6 +344,15 @@ def test_if_every_row_is_refused_nothing_is_written(server, qwen):
     assert not Path("out").exists()
 
 
+def test_a_long_job_says_early_that_its_first_rows_were_all_refused(server, capsys, monkeypatch):
+    monkeypatch.setattr("care.curation.annotate._ROWS_FOR_A_WORKER", 2)
+    server.behave = lambda request: request.say(reply(FINE)) if about(request) == "c" else request.refuse(413, "big")
+    write(Path("in/rows.jsonl"), rows_with_pictures(*"abc"))
+    main(command(server, "judge.concurrency=1"))
+    assert "the first 2 rows were all refused" in (said := capsys.readouterr().err) and "413: 'big'" in said
+    assert [p.checklist for p in load_problems("out", "train")] == [(), (), (FINE,)]
+
+
 def test_a_row_that_breaks_the_endpoint_is_named_and_the_replies_are_kept(server):
     server.behave = lambda request: (
         request.refuse(500, "crashed") if about(request) == "b" else request.say(reply(FINE))

@@ -25,7 +25,7 @@ from care import evaluate, judge_config
 from care.data import PictureError, Problem
 from care.errors import InputError
 from care.judge import Counts, Judge, Query, read_yes_no
-from care.judge_config import JudgeConfig, JudgeError, is_trusted
+from care.judge_config import JudgeConfig, JudgeError, JudgeRefusal, is_trusted
 from care.reward import Reward, RewardConfig
 
 KEY = "sk-test/0123456789abcdef+SECRET"
@@ -204,9 +204,9 @@ def test_a_lasting_fault_is_an_error_and_no_verdict(server, fault):
 @pytest.mark.parametrize(("status", "attempts"), [(429, 3), (503, 3), (400, 1), (401, 1), (404, 1)])
 def test_retries_are_bounded_and_kept_for_what_may_pass(server, status, attempts):
     server.behave = lambda request: request.refuse(status)
-    with pytest.raises(JudgeError, match=f"answered {status}"):
+    with pytest.raises(JudgeError, match=f"answered {status}") as caught:
         server.judge(retries=2).ask(["a"])
-    assert len(server.requests) == attempts
+    assert len(server.requests) == attempts and isinstance(caught.value, JudgeRefusal) == (status == 400)
 
 
 def test_a_server_that_is_down_is_named(server):

@@ -5,7 +5,6 @@ that was killed finds its way back through the saved replies, and there is no ot
 """
 
 import json
-import re
 import shutil
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -13,12 +12,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ..console import progress, say
+from ..console import progress, say, warn
 from ..data import Problem
 from ..errors import InputError
 from ..files import json_lines
 from ..judge import Judge, Query
-from ..judge_config import JudgeConfig
+from ..judge_config import JudgeConfig, JudgeRefusal
 from ..section import Section
 from ..settings import build
 from .check import counted
@@ -31,8 +30,6 @@ _ROWS_FOR_A_WORKER = 32  # in one call to the judge, so that its workers seldom 
 _QUOTED_REPLY = 2000  # characters of an unfit reply that the judge is shown
 _TEXT_END = 2000  # characters shown from each end of a long text of a row
 _REFUSED = "refused by the judge"
-# What an endpoint or a local judge says of one query, as against an outage: it is too long, or against a policy.
-_REFUSAL = re.compile(r"the judge at \S+ answered (?:400|413|422):|a query to the judge: the prompt has ")
 _AGAIN = """
 
 Attempt {number} was refused: {cause}. It read: {reply}
@@ -144,9 +141,16 @@ def _fill(entries: list[_Entry], annotation: Annotation, judge: Judge, attempts:
                     _take(entry, reply, annotation, mark, attempts)
                     bar.update(bool(entry.fate))
                 waiting = [entry for entry in waiting if not entry.fate]
+            if start == 0 and len(entries) > size and (cause := _why_all_were_refused(entries[:size])):
+                warn(f"the first {size} rows were all refused, and it goes on with the rest. {cause}")
+    if cause := _why_all_were_refused(entries):
+        raise InputError(f"every row was refused, so nothing was written. {cause}")
+
+
+def _why_all_were_refused(entries: list[_Entry]) -> str | None:
     if entries and all(entry.refused and entry.refused[0]["kind"] == _REFUSED for entry in entries):
-        origin, cause = entries[0].problem.origin, entries[0].refused[0]["cause"]
-        raise InputError(f"every row was refused, so nothing was written. For {origin}, {cause}")
+        return f"For {entries[0].problem.origin}, {entries[0].refused[0]['cause']}"
+    return None
 
 
 def _take(entry: _Entry, reply: str | InputError, annotation: Annotation, mark: dict[str, str], attempts: int) -> None:
@@ -168,7 +172,7 @@ def _replies(entries: list[_Entry], annotation: Annotation, judge: Judge) -> lis
         # Read by `str`, every reply is saved, even a blank one.
         return [reply or "" for reply in judge.verdicts([_query(entry, annotation) for entry in entries], str)]
     except InputError as error:
-        is_refusal = _REFUSAL.match(str(error))
+        is_refusal = isinstance(error, JudgeRefusal)
         if len(entries) == 1:
             if is_refusal:
                 return [error]
