@@ -123,17 +123,24 @@ def _cached(file: Any, path: Path, columns: list[str]) -> Iterator[dict[str, Any
     key = hashlib.sha256(repr((str(path.resolve()), status.st_size, status.st_mtime_ns)).encode()).hexdigest()[:32]
     try:
         folder = cached_assets_path("care-rl", "pictures", key, assets_dir=os.environ.get("HF_ASSETS_CACHE"))
-        pack, index = folder / "pictures", folder / "index.jsonl"
+    except (OSError, ValueError) as error:  # the second is the hub's word for a file in the way
+        raise _uncached(path, error) from None
+    pack, index = folder / "pictures", folder / "index.jsonl"
+    try:
         with FileLock(folder / "lock"):  # one rank copies, and the others wait
             if not (index.exists() and pack.exists()):
                 _copy(_read(file, path, columns, MAX_BYTES), pack, index)
     except OSError as error:
         if not error.errno:  # pyarrow's, about the file itself
             raise
-        raise DataError(f"{path}: cannot cache its pictures ({error}); set HF_ASSETS_CACHE to another folder") from None
+        raise _uncached(path, error) from None
     decoder = json.JSONDecoder(object_hook=lambda value: Span(pack, *value[_SPAN]) if _SPAN in value else value)
     with index.open(encoding="utf-8") as lines:
         yield from map(decoder.decode, lines)
+
+
+def _uncached(path: Path, error: Exception) -> DataError:
+    return DataError(f"{path}: cannot cache its pictures ({error}); set HF_ASSETS_CACHE to another folder")
 
 
 def _copy(rows: Iterator[dict[str, Any]], pack: Path, index: Path) -> None:

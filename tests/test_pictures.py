@@ -132,6 +132,13 @@ def test_a_stored_picture_counts_by_its_content(tmp_path, how):
     assert first == again != other
 
 
+def test_a_file_in_the_caches_way_is_not_blamed_on_the_parquet(tmp_path, monkeypatch):
+    file = write(tmp_path / "a.parquet", [{"question": "q", "answer": "a", "image": embedded()}])
+    monkeypatch.setenv("HF_ASSETS_CACHE", str(write(tmp_path / "assets", "a file")))
+    with pytest.raises(DataError, match=r"a\.parquet: cannot cache its pictures .*; set HF_ASSETS_CACHE"):
+        load_problems(str(file), "train")
+
+
 def test_parquet_pictures_are_neither_held_nor_read_from_the_parquet_again(tmp_path, monkeypatch):
     contents = [random.Random(index).randbytes(100_000) for index in range(200)]
     file = write(tmp_path / "a.parquet", [{"question": "q", "answer": "a", "image": one} for one in contents])
