@@ -6,8 +6,11 @@ import os
 import re
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -27,7 +30,7 @@ from care.loss import TokenClip
 from care.methods import SFT, method_class
 from care.model.vision import Tower
 from care.policy import Policy
-from care.sampler import Decoding, Sampler
+from care.sampler import Completion, Decoding, Sampler
 from care.verifiers import numbered, verify_checklist
 
 DEFAULTS = Path(__file__).with_name("defaults.yaml")
@@ -46,12 +49,16 @@ Z = math.sqrt(0.5)  # either z-score of a pair
         ("<a1>3</a1><a2>Fig</a2><a3>2</a3><a4>Plum</a4><a0>1/2</a0>", [1, 0, 0], False),  # extra
         ("<a1>3</a1><a1>4</a1><a2>Fig</a2><a2>Plum</a2><a3>1/2</a3>", [0, 0, 1], False),
         ("<a1>4<a1>3</a1><a2>Plum or Fig</a2><a3>1/2", [0, 0, 0], False),
+        ("<a1>3, 4</a1><a2>Fig\nPlum</a2><a3>\\boxed{2} \\boxed{1/2}</a3>", [0, 0, 0], True),  # guesses in one tag
+        ("<a1>4 3</a1><a2>Plum/Fig</a2><a3>1/2 (or 2)</a3>", [0, 0, 0], True),
+        ("<a1>3</answer>, 4</a1><a2>Fig<answer>Plum</a2><a3><answer>1/2</answer></a3>", [0, 0, 1], True),
         ("<a1>3</a1><a1>3</a1><a2>Plum</a2><a3>1/2</a3>", [1, 1, 1], True),
         ("<a2>3</a2><a3>Plum</a3><a1>1/2</a1>", [0, 0, 0], True),  # under the wrong number
         ("<a1>3</a2><a2>Plum</a1><a3>1/2</a3>", [0, 0, 1], False),
         ("<think><a1>3</a1><a2>Fig</a2></think><a2>Plum</a2>", [0, 1, 0], False),
         ("3, Plum, 1/2", [0, 0, 0], False),
         pytest.param("<a1>" * 20_000 + f"<a{'9' * 5000}>", [0, 0, 0], False, id="flood"),
+        pytest.param(f"<a1>{'9' * 10**5}</a1><a2>Plum</a2><a3>{'(' * 10**5}</a3>", [0, 1, 0], True, id="long"),
     ],
 )
 def test_an_answer_earns_its_share_only_alone_and_under_its_own_number(reply, right, well_formed):
@@ -153,7 +160,9 @@ def test_the_filter_keeps_a_problem_if_either_path_is_between(collect):
     assert trained(batch) == [(path, name) for path in ("perception", "policy") for name in ("p2", "p3")]
     assert advantages(batch) == [0, 0, 0, 0, Z / 2, -Z / 2, Z / 2, -Z / 2]
     unfiltered, _ = collect([probes, reasoning], soft_filter=False, fill_rounds=4)
-    assert advantages(unfiltered) == [Z / 2, -Z / 2] * 4 and len(trained(unfiltered)) == 9
+    assert advantages(unfiltered) == [Z / 2, -Z / 2] * 4
+    # The gated one is skipped even so: its probes would only swell their term's denominator.
+    assert trained(unfiltered) == [(path, f"p{index}") for path in ("perception", "policy") for index in range(4)]
 
 
 def test_the_batch_is_refilled_at_the_rate_so_far(collect):
@@ -167,6 +176,13 @@ def test_the_batch_is_refilled_at_the_rate_so_far(collect):
     short, _ = collect([*first, *second], checked(20), per_step=3, fill_rounds=2)
     few, _ = collect(first, checked(3), fill_rounds=4)  # no problem comes twice
     assert short.metrics["problems_kept"] == few.metrics["problems_kept"] == [2]
+
+
+@pytest.mark.parametrize("over", [None, "dapo"])
+def test_drawing_ends_with_the_data(collect, over):
+    batch, _ = collect([PROBES[:2], [MIXED]], checked(2), per_step=4, fill_rounds=4, over=over)
+    assert batch.metrics["fill_rounds"] == batch.metrics["problems_kept"] == [1]
+    assert not over or (batch.metrics["rounds"], batch.metrics["batch_filled"]) == ([1], [0.25])
 
 
 def test_a_row_with_no_checklist_is_neither_gated_nor_filtered_nor_weighted(collect):
@@ -196,6 +212,14 @@ def test_a_checklist_that_is_too_long_skips_its_row_once(collect):
     batch, policy = collect([[[BOTH, HALF]], [MIXED]], problems)
     assert {rollout.problem.id for rollout in batch.rollouts} == {"p0"}
     assert len(policy.too_long) == 1 and policy.too_long[0].startswith("row 1: the prompt with its checklist has")
+
+
+@pytest.mark.parametrize("checklist", [CHECKLIST, ()])
+def test_a_row_whose_question_is_too_long_is_not_trained_and_is_replaced(collect, checklist):
+    long = replace(problem(0, id="long", checklist=checklist), question="Why? " * 400)
+    script = [[[BOTH, HALF]]] * (1 + bool(checklist)) + [[MIXED]]
+    batch, policy = collect(script, [long, *checked(1)], per_step=1, fill_rounds=4)
+    assert len(policy.too_long) == 1 and trained(batch) == [("perception", "p0"), ("policy", "p0")]
 
 
 def test_the_loss_and_its_gradient(qwen, collect):
@@ -338,6 +362,96 @@ def test_a_picture_is_encoded_once_for_both_paths(qwen, tmp_path, monkeypatch, t
     assert learner.update(batch.samples, 1e-5)["loss"] and len(encoded) == len(set(encoded)) == 3 * train_tower
 
 
+def test_a_probe_has_all_the_pictures_first_and_no_choices(qwen):
+    row = replace(checked(1, images=2)[0], question="Is <image> like <image>?", choices=("4", "5"))
+    policy = Policy(qwen.chat, Script(qwen.chat, [[[BOTH]]]), Decoding(64), World())
+    ((probe,),) = policy.probe([row], 1)
+    keys = [[picture.key for picture in prompt.pictures] for prompt in (probe.prompt, policy.prompt(row))]
+    assert probe.correct and keys[0] == keys[1] and len(set(keys[0])) == 2
+    words = qwen.chat.text.decode(probe.prompt.ids[probe.prompt.slots[-1][-1] + 1 :].tolist())[0]
+    assert numbered("q", [check.question for check in CHECKLIST]) in words and "A. 4" not in words
+
+
+def on_ranks(size, work):
+    """`work(world)` in a thread for each rank. One runs at a time, and a gather that any of them misses fails."""
+    barrier, turn, slots = threading.Barrier(size, timeout=60), threading.Lock(), [None] * size
+
+    class Threads(World):
+        def gather(self, value):
+            slots[self.rank] = value
+            turn.release()
+            try:
+                barrier.wait()
+                values = list(slots)
+                barrier.wait()
+            finally:
+                turn.acquire()
+            assert len({type(each) for each in values}) == 1, "the ranks are out of step"
+            return values
+
+    def run(world):
+        with turn:
+            result = work(world)
+            world.barrier()
+            return result
+
+    with ThreadPoolExecutor(size) as pool:
+        return list(pool.map(run, [Threads(rank, size) for rank in range(size)]))
+
+
+@pytest.mark.parametrize(("rows", "per_step"), [(1, 4), (5, 8), (30, 2), (30, 4)])
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {},
+        {"reasoning": False},
+        {"over": "dapo"},
+        {"over": "care"},
+        {"over": "care", "repair": True},
+        {"over": f"{EXAMPLES}/best_of_n.py:BestOfN"},
+    ],
+)
+def test_ranks_with_nothing_drawn_or_everything_gated_keep_in_step(qwen, tmp_path, keys, rows, per_step):
+    """Of three ranks, the first draws only problems that are gated, and the second some with no checklist."""
+    chat, method = qwen.chat, method_with(tmp_path, probe_size=2, **keys)
+    checklists = [(Check("Unseen?", "9"),), (), CHECKLIST, (Check("Unseen?", "9"),), CHECKLIST, CHECKLIST]
+    problems = [problem(0, id=f"p{n}", checklist=checklists[n % 6]) for n in range(rows)]
+
+    def by_seed(requests, decoding):
+        for number, request in enumerate(requests):
+            is_probe = "<q1>" in chat.text.decode(request.start.prompt.ids.tolist())[0]
+            for index, seed in enumerate(request.seeds):
+                replies = [BOTH, BOTH, HALF] if is_probe else [RIGHT, WRONG, WRONG, WRONG, WRONG]
+                ids = [*chat.text.encode(replies[seed % len(replies)]), chat.stop_id]
+                yield Completion(number, index, ids, [-0.1] * len(ids), np.array([1.0, seed % 7]))
+
+    def step(world):
+        policy = Policy(chat, SimpleNamespace(generate=by_seed), Decoding(64), world)
+        batch = method.collect(policy, stream := InOrder(problems, per_step, 0, world.rank, world.size))
+        samples = [(s.rollout.problem.id, s.term.name, s.rollout.advantage, s.share) for s in batch.samples]
+        line = metrics.means(metrics.batch_metrics(batch), world) | metrics.totals(batch, world)
+        return stream.position, line, metrics.rollout_lines(1, batch.rollouts, world), sorted(world.concat(samples))
+
+    alone = step(World())
+    assert on_ranks(3, step) == [alone] * 3
+    assert alone[1]["gated"] > 0 and bool(alone[3]) == (rows > 1)
+
+
+def test_a_run_in_which_everything_is_gated_ends_and_validates_without_probes(qwen, tmp_path, capsys):
+    rows = [{"question": f"Question {n}?", "answer": "4", "checklist": CHECKLIST} for n in range(3)]
+    (file := tmp_path / "rows.json").write_text(json.dumps(rows))
+    keys = [f"model.path={qwen.source.folder}", f"data.train={file}", f"data.val={file}", f"run.dir={tmp_path}/run"]
+    keys += ["method.name=pearl", "method.over=care", "method.repair=true", "sampling.max_tokens=2", "run.steps=1"]
+    train.main(["--config", str(DEFAULTS), *keys])
+    line = json.loads((tmp_path / "run/metrics.jsonl").read_text().splitlines()[-1])
+    expected = {"accuracy": None, "gated": 1, "rollouts_saved": 24, "fill_rounds": 1, "val_count": 3}
+    assert {name: line[name] for name in expected} == expected and line["probe_tokens"] == line["decoded_tokens"]
+    predictions = (tmp_path / "run/validation/step-000001.jsonl").read_text().splitlines()
+    assert [json.loads(each)["answer"] for each in predictions] == ["4"] * 3
+    assert "no checklist question was answered rightly" in capsys.readouterr().err
+    assert "24 rollouts saved" in (tmp_path / "run/report.html").read_text()
+
+
 # A random model is never right, so its replies are scored by a hash, and a third of the problems are always gated.
 BY_HASH = """
 import zlib
@@ -360,7 +474,8 @@ class ByHash(PEARL):
 """
 
 
-def test_two_ranks_and_a_resume_train_what_one_process_does(qwen, tmp_path):
+def two_runs(qwen, tmp_path, **method):
+    """The command lines of the runs `one` and `two`, which differ only in their folder."""
     (plugin := tmp_path / "by_hash.py").write_text(BY_HASH)
     rows = [{"question": f"Question {n}?", "images": [f"{n}.png"]} for n in range(17)]
     for n, row in enumerate(rows):
@@ -370,13 +485,34 @@ def test_two_ranks_and_a_resume_train_what_one_process_does(qwen, tmp_path):
     settings = {
         "model": {"path": str(qwen.source.folder), "train_tower": True},
         "data": {"train": str(tmp_path / "rows.json"), "prompts_per_step": 5},
-        "method": {"name": f"{plugin}:ByHash", "over": "care", "group_size": 3, "probe_size": 2},
+        "method": {"name": f"{plugin}:ByHash", "probe_size": 2} | method,
         "reward": {"function": f"{plugin}:reward"},
         "sampling": {"max_tokens": 4},
         "optim": {"lr": 1e-5, "updates_per_step": 2},
     }
     (config := tmp_path / "config.yaml").write_text(json.dumps(settings))
-    one, two = (["--config", str(config), f"run.dir={tmp_path / name}"] for name in ("one", "two"))
+    return [["--config", str(config), f"run.dir={tmp_path / name}"] for name in ("one", "two")]
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        {"over": "care", "group_size": 3, "repair": True},
+        {"over": "dapo", "group_size": 3},
+        {"over": f"{EXAMPLES}/best_of_n.py:BestOfN", "tries": 3},
+    ],
+)
+def test_a_resume_repeats_the_run_over_any_method(qwen, tmp_path, method):
+    one, two = two_runs(qwen, tmp_path, **method)
+    for run, steps in ((one, 2), (two, 1), (two, 2)):
+        train.main([*run, f"run.steps={steps}"])
+    for file in ("rollouts/step-000002.jsonl", "model/model.safetensors"):
+        assert (tmp_path / "one" / file).read_bytes() == (tmp_path / "two" / file).read_bytes()
+    assert all("loss" in json.loads(line) for line in (tmp_path / "two/metrics.jsonl").read_text().splitlines())
+
+
+def test_two_ranks_and_a_resume_train_what_one_process_does(qwen, tmp_path):
+    one, two = two_runs(qwen, tmp_path, over="care", group_size=3)
     train.main([*one, "run.steps=3"])
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", "-m", "care.train"]
     subprocess.run([*torchrun, *two, "run.steps=2"], check=True, timeout=600, env=os.environ | {"OMP_NUM_THREADS": "1"})

@@ -53,6 +53,7 @@ def _answers(response: str) -> dict[int, set[str]]:
 
 
 def _grade(given: set[str], gold: Gold) -> Verdict:
-    if len(given) > 1:
+    answer = "".join(given).removeprefix(ANSWER_OPEN).removesuffix(ANSWER_CLOSE)
+    if len(given) > 1 or ANSWER_OPEN in answer or ANSWER_CLOSE in answer:  # such a tag would hide what lies beyond it
         return Verdict(False, None, "several answers")
-    return verify(ANSWER_OPEN + "".join(given) + ANSWER_CLOSE, gold)
+    return verify(ANSWER_OPEN + answer + ANSWER_CLOSE, gold)

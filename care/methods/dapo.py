@@ -26,7 +26,7 @@ class DAPO(GRPO):
         groups: list[list[Rollout]] = []
         mixed: list[int] = []  # their places in the order of drawing, on all ranks
         rounds = 0
-        while len(mixed) < wanted and rounds < self.keys.rounds:
+        while len(mixed) < wanted and rounds < self.keys.rounds and has_more(stream):
             count = refill(wanted, len(mixed), stream.drawn)
             groups += policy.sample(stream.draw(count), self.keys.group_size)
             mixed = sorted(policy.world.concat([group[0].problem.order for group in groups if _is_mixed(group)]))
@@ -45,6 +45,11 @@ class DAPO(GRPO):
 def refill(wanted: int, found: int, drawn: int) -> int:
     """As many problems as should fill the batch at the rate so far, so that few are sampled in vain."""
     return min(wanted, -(-(wanted - found) * drawn // found)) if found else wanted
+
+
+def has_more(stream: Stream) -> bool:
+    """A problem comes once in a step, so a small data set runs out."""
+    return stream.drawn < len(stream.problems)
 
 
 def overlong_penalty(length: int, cap: int, buffer: int) -> float:

@@ -23,7 +23,7 @@ from ..rollout import Batch, Rollout, Sample
 from ..section import Section
 from ..tools import AgentConfig
 from .base import Method
-from .dapo import refill
+from .dapo import has_more, refill
 from .grpo import GRPO, Average
 from .sft import SFT
 
@@ -89,7 +89,7 @@ class PEARL(Method):
     def collect(self, policy: Policy, stream: Stream) -> Batch:
         keys, batch, probes = self.keys, Batch(), Probes()
         found = rounds = 0  # on all ranks
-        while found < stream.per_step and rounds < (keys.fill_rounds if keys.soft_filter else 1):
+        while found < stream.per_step and rounds < (keys.fill_rounds if keys.soft_filter else 1) and has_more(stream):
             count = refill(stream.per_step, found, stream.drawn)
             found += sum(policy.world.gather(self.round(policy, stream, count, batch, probes)))
             rounds += 1
@@ -101,24 +101,23 @@ class PEARL(Method):
 
     def round(self, policy: Policy, stream: Stream, count: int, batch: Batch, probes: Probes) -> int:
         """Add `count` problems' experience to `batch` and `probes`, and say how many this rank keeps."""
-        keys, new, unprobed = self.keys, Probes(), list[Problem]()
+        keys, new = self.keys, Probes()
 
         def gate(problems: list[Problem]) -> list[Problem]:
             """Steps 1 and 2. A problem that is skipped has no group, and goes no further."""
             new.update((group[0].problem.id, group) for group in policy.probe(problems, keys.probe_size))
-            unprobed.extend(problem for problem in problems if not problem.checklist and keys.reasoning)
             return [p for p in problems if not p.checklist or (p.id in new and not self.is_gated(new[p.id]))]
 
+        groups: dict[str, list[Rollout]] = defaultdict(list)  # the reasoning of each problem that got so far
         if keys.reasoning:
             reasoned = self.over.collect(policy, cast(Stream, _GatedStream(stream, count, gate)))
+            for rollout in dict.fromkeys([*reasoned.rollouts, *(sample.rollout for sample in reasoned.samples)]):
+                groups[rollout.problem.id].append(rollout)
         else:
             reasoned = Batch()
-            gate(stream.draw(count))
+            groups.update((problem.id, []) for problem in gate(stream.draw(count)) if problem.checklist)
 
-        groups = defaultdict(list)
-        for rollout in dict.fromkeys([*reasoned.rollouts, *(sample.rollout for sample in reasoned.samples)]):
-            groups[rollout.problem.id].append(rollout)
-        kept = {name for name, group in new.items() if self.keeps(group, groups[name])}
+        kept = {name for name, group in groups.items() if name not in new or self.keeps(new[name], group)}
         for name, group in new.items():
             seen = perception(group)
             for rollout in groups[name]:
@@ -133,7 +132,7 @@ class PEARL(Method):
         for name, values in reasoned.metrics.items():
             batch.metrics.setdefault(name, []).extend(values)
         probes |= new
-        return len(kept) + len(unprobed)
+        return len(kept)
 
     def is_gated(self, probes: list[Rollout]) -> bool:
         """Step 2."""
