@@ -105,7 +105,7 @@ def config(qwen, tmp_path_factory):
         "model": {"path": str(qwen.source.folder)},
         "prompt": {"max_pixels": 56 * 112},
         "data": {"train": str(folder / "rows.jsonl"), "val": str(folder / "rows.jsonl"), "prompts_per_step": 6},
-        "method": {"name": "care", "group_size": 4, "kl": 0},
+        "method": {"name": "care", "group_size": 4, "repair": True, "token_weights": "region"},
         "reward": {"function": f"{folder / 'reward.py'}:reward"},
         "sampling": {"max_tokens": 5},
     }

@@ -15,4 +15,4 @@ method:
   kl: 0.01
 
 optim:
-  lr: 1e-5
+  lr: 2e-5
