@@ -1,4 +1,4 @@
-# The methods of methods.yaml, and each of the paper's ablations against our default CARE.
+# The methods of methods.yaml, GRPO with no KL, and each of the paper's ablations against our default CARE.
 seeds: [20, 21, 22, 23, 24]
 plot: [grpo, dapo, gspo, care, published]
 
