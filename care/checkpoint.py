@@ -18,7 +18,7 @@ from torch import Tensor
 from . import shards
 from .distributed import World
 from .errors import InputError, writing
-from .files import draft_of, json_lines, replacing, sync
+from .files import draft_of, file_hash, json_lines, replacing, sync
 from .model.lora import Lora
 from .model.source import BUILTIN, Source, locate
 from .prompting import PromptConfig
@@ -161,8 +161,7 @@ def check_space(folder: Path, parts: Mapping[str, Mapping[str, Tensor]]) -> None
 
 def _entries(files: Sequence[Path]) -> list[dict[str, Any]]:
     def entry(file: Path) -> dict[str, Any]:
-        with file.open("rb") as stream:
-            return {"bytes": file.stat().st_size, "sha256": hashlib.file_digest(stream, "sha256").hexdigest()}
+        return {"bytes": file.stat().st_size, "sha256": file_hash(file)}
 
     with ThreadPoolExecutor(8) as pool:  # one core hashes more slowly than a good disk reads
         return list(pool.map(entry, files))

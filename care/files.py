@@ -1,5 +1,6 @@
-"""Writes that neither a kill nor a power cut can leave half done."""
+"""Writes that neither a kill nor a power cut can leave half done, and the hash that shows a file to be whole."""
 
+import hashlib
 import json
 import os
 import re
@@ -99,3 +100,8 @@ def _discard(path: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
     else:
         path.unlink(missing_ok=True)
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,6 +1,5 @@
 """A run's folder: what it records, and whether this command may go on with what is there."""
 
-import hashlib
 import json
 import platform
 from importlib import metadata
@@ -12,7 +11,7 @@ import yaml
 from .config import Config, RunConfig
 from .console import warn
 from .errors import InputError
-from .files import append_text, by_step, json_lines, write_text
+from .files import append_text, by_step, file_hash, json_lines, write_text
 from .judge_config import FREE_KEYS
 from .plugins import is_plugin, plugin_file
 from .tools import FREE_AGENT_KEYS
@@ -36,7 +35,7 @@ class RunFolder:
         self.checkpoints, self.model = self.path / "checkpoints", self.path / "model"
         self.settings = config.model_dump(mode="json")
         self.code = {key: plugin_file(value) for key, value in _flat(self.settings).items() if is_plugin(value)}
-        self.hashes = hashes | {key: _sha256(file) for key, file in self.code.items() if file.is_file()}
+        self.hashes = hashes | {key: file_hash(file) for key, file in self.code.items() if file.is_file()}
 
     def check(self) -> None:
         """Refuse a folder that holds something else, or this run under settings that would change what it learns."""
@@ -130,7 +129,7 @@ class RunFolder:
     def _newest(self) -> dict[str, Any]:
         """The step alone does not tell a checkpoint, since a step may be trained again."""
         step, path = max(by_step(self.checkpoints).items())
-        return {"exported_step": step, "exported_hash": _sha256(path / "checkpoint.json")}
+        return {"exported_step": step, "exported_hash": file_hash(path / "checkpoint.json")}
 
     def read_log(self, phase: str = STEP) -> list[dict[str, Any]]:
         """Without a last line that a kill has torn."""
@@ -176,10 +175,6 @@ class RunFolder:
 
     def _update_record(self, **fields: Any) -> None:
         write_text(self.path / "run.json", json.dumps(self._record() | fields, indent=2))
-
-
-def _sha256(file: Path) -> str:
-    return hashlib.sha256(file.read_bytes()).hexdigest()
 
 
 def _flat(settings: dict[str, dict[str, Any]]) -> dict[str, Any]:

@@ -12,7 +12,8 @@ from ..data import DataError
 from ..data.fields import Fields
 from ..data.locations import data_files
 from ..data.rows import read_files
-from .disk import cached, file_hash
+from ..files import file_hash
+from .disk import cached
 from .documents import Document, canonical, document_of, joined
 
 LARGE = 4 << 20  # bytes of files, from which a corpus and its index are cached

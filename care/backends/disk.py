@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..data import DataError
-from ..files import replacing
+from ..files import file_hash, replacing
 
 _FORMAT = 1  # raise it when rows are read, addressed, split into words or stored in another way
 _HASHES = "hashes.json"
@@ -31,11 +31,6 @@ def cached(kind: str, key: object, build: Callable[[Path], None]) -> Path:
                     build(draft)
                     (draft / _HASHES).write_text(json.dumps(_hashes(draft)))
     return folder
-
-
-def file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager
