@@ -16,8 +16,8 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
 from .console import warn
-from .data import DataError, load_image
-from .data.images import as_file
+from .data import DataError
+from .data.images import MAX_PIXELS, as_seen
 from .errors import InputError, ToolError
 from .plugins import configured, load_plugin, with_keys_of
 from .record import Episode, Part
@@ -134,18 +134,16 @@ def _parts(result: Any) -> list[Part]:
     if not all(isinstance(item, str | Image.Image | Part) for item in items):
         return [Part(to_json(result, fallback=str).decode())]
     parts = [item if isinstance(item, Part) else Part(item) for item in items]
-    return [Part(content if isinstance(content, str) else _as_a_file(content), source) for content, source in parts]
+    return [Part(content if isinstance(content, str) else _picture(content), source) for content, source in parts]
 
 
-def _as_a_file(image: Image.Image) -> Image.Image:
-    """So that it is treated as a problem's pictures are: on white, in 8 bits, and padded if it is very thin."""
+def _picture(image: Image.Image) -> Image.Image:
+    """It is treated as a problem's pictures are."""
     if 0 in image.size:
         raise ToolError("the picture is empty")
-    file = as_file(image.convert("RGBA") if image.has_transparency_data else image)
-    try:
-        return load_image(lambda: file)
-    except DataError:
-        raise ToolError("the picture is too large") from None
+    if image.width * image.height > MAX_PIXELS:
+        raise ToolError("the picture is too large")
+    return as_seen(image)
 
 
 class _Untitled(GenerateJsonSchema):

@@ -1,5 +1,6 @@
 """Decode a picture as a person sees it."""
 
+import hashlib
 import io
 import warnings
 from collections.abc import Iterator
@@ -38,7 +39,12 @@ def load_image(source: ImageSource, origin: str = "") -> Image.Image:
                 raise Image.DecompressionBombError
             image.load()
             ImageOps.exif_transpose(image, in_place=True)
-            return _padded(_on_white(_eight_bit(image)))
+            return as_seen(image)
+
+
+def as_seen(image: Image.Image) -> Image.Image:
+    """A copy in 8-bit RGB, on white, and padded if it is very thin."""
+    return _padded(_on_white(_eight_bit(image)))
 
 
 def scale_of(image: Image.Image) -> float:
@@ -60,6 +66,11 @@ def image_bytes(source: ImageSource, origin: str = "") -> bytes:
             content.save(png := io.BytesIO(), "PNG")
             return png.getvalue()
         return content.read_bytes() if isinstance(content, Path) else content
+
+
+def pixel_hash(image: Image.Image, label: str | None = None) -> bytes:
+    """The same however the picture was stored. The label, by default its size, is hashed with the pixels."""
+    return hashlib.sha256((repr(image.size) if label is None else label).encode() + image.tobytes()).digest()
 
 
 def identity(source: ImageSource) -> str:

@@ -12,6 +12,7 @@ from PIL import Image
 from ..console import progress
 from ..data import DataError, image_bytes, load_image
 from ..data.fields import Fields
+from ..data.images import pixel_hash
 from ..data.problem import ImageSource
 from ..data.rows import read_rows
 from ..data.stored import Stored
@@ -46,7 +47,7 @@ class PictureSearch:
         for document, source in pictures:
             self._sources.append(source)
             owners.append(places.setdefault(document, len(places)))
-            digest.update(bytes(document) + hashlib.sha256(_content(source, origin)).digest())
+            digest.update(bytes(document) + _hash(source, origin))
         if not places:
             raise DataError(f"{origin}: no row has a picture under `image` or `images`")
         self.documents, self.fingerprint, self._owners = list(places), digest.hexdigest(), np.array(owners)
@@ -97,9 +98,8 @@ class PictureSearch:
         return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.float32(1e-12))
 
 
-def _content(source: ImageSource, origin: str) -> bytes:
+def _hash(source: ImageSource, origin: str) -> bytes:
     """A drawing is known by its pixels, since a PNG's bytes depend on the version of zlib."""
     if isinstance(source, Path | Stored):
-        return image_bytes(source, origin)
-    image = load_image(source, origin)
-    return repr(image.size).encode() + image.tobytes()
+        return hashlib.sha256(image_bytes(source, origin)).digest()
+    return pixel_hash(load_image(source, origin))

@@ -5,7 +5,6 @@ thumbnail only finds suspects, and the pictures themselves decide, by their larg
 spreads a small error everywhere, and a changed digit makes a large one in one place.
 """
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -14,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from ..data import load_image
+from ..data.images import pixel_hash
 from ..data.problem import ImageSource
 
 # Differences are in levels of 255.
@@ -46,7 +46,7 @@ def sketch(source: ImageSource, origin: str = "") -> Sketch:
     grey = image.convert("L")
     levels = np.flatnonzero(grey.histogram())
     thumbnail = _grey(grey, _THUMBNAIL)
-    digest = hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest()
+    digest = pixel_hash(image)
     return Sketch(source, image.size, digest, thumbnail, is_blank=bool(levels[-1] - levels[0] <= _DETAIL_GAP))
 
 

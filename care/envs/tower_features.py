@@ -6,13 +6,14 @@ same after a resume, and no tool's thread touches the sampler's tower.
 
 from __future__ import annotations
 
-import hashlib
 from threading import Lock
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from PIL import Image
+
+from ..data.images import pixel_hash
 
 if TYPE_CHECKING:
     from ..model.chat import Chat
@@ -42,7 +43,7 @@ class TowerFeatures:
 
     def __call__(self, images: list[Image.Image]) -> np.ndarray:
         """[pictures, width]"""
-        keys = [hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest() for image in images]
+        keys = [pixel_hash(image) for image in images]
         with self._lock:
             if len(self._known) > _REMEMBERED:
                 self._known.clear()

@@ -1,6 +1,5 @@
 """Pictures are decoded and resized in threads, ahead of the prompt that needs them."""
 
-import hashlib
 import os
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,6 +8,7 @@ from weakref import WeakValueDictionary
 from PIL import Image
 
 from ..data import PictureError, Problem, load_image
+from ..data.images import pixel_hash
 from ..data.problem import ImageSource
 from ..rollout import Picture
 from .vision import Preprocessor
@@ -38,7 +38,7 @@ class Pictures:
         return ahead.result()
 
     def of(self, image: Image.Image) -> Picture:
-        key = hashlib.sha256(repr((image.size, self._budget)).encode() + image.tobytes()).hexdigest()
+        key = pixel_hash(image, label=repr((image.size, self._budget))).hex()
         return self._live.get(key) or self._live.setdefault(key, self._preprocessor.picture(image, key))
 
     def _read(self, source: ImageSource, origin: str) -> Picture:
