@@ -24,8 +24,9 @@ from support import Loaded, noise, problem
 from care import evaluate, judge_config
 from care.data import PictureError, Problem
 from care.errors import InputError
-from care.judge import Counts, Judge, Query, read_yes_no
+from care.judge import Counts, Judge, Query
 from care.judge_config import JudgeConfig, JudgeError, JudgeRefusal, is_trusted
+from care.judge_text import read_yes_no
 from care.reward import Reward, RewardConfig
 
 KEY = "sk-test/0123456789abcdef+SECRET"

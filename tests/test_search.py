@@ -198,11 +198,15 @@ def test_the_judge_crops_and_summarises(episodes, server):
 
 def test_a_query_that_the_judge_refuses_shows_the_hits_and_a_dead_judge_stops_the_run(episodes, server):
     keys = judged(server, "method.summaries=true")
-    server.behave = lambda request: request.refuse(400)
+    server.behave = lambda request: request.say("Yes.") if "Say yes." in str(server.asked[-1]) else request.refuse(400)
     assert told(episodes([TEXT, RIGHT_ANSWER], keys=keys)[0]) == [LIBRARY[0].text]
-    server.behave = lambda request: request.refuse(503)
-    with pytest.raises(JudgeError, match="answered 503"):
-        episodes([TEXT, RIGHT_ANSWER], keys=keys)
+    assert box_by_judge("bird", SCENE, server.judge(), "pixels") is None
+    for status in 400, 503:  # one that refuses everything is as good as dead
+        server.behave = lambda request, status=status: request.refuse(status)
+        with pytest.raises(JudgeError, match=f"answered {status}"):
+            episodes([TEXT, RIGHT_ANSWER], keys=keys)
+        with pytest.raises(JudgeError, match=f"answered {status}"):
+            box_by_judge("bird", SCENE, server.judge(retries=0), "pixels")
 
 
 @pytest.mark.parametrize(

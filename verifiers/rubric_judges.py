@@ -50,9 +50,9 @@ class ModelJudge:
         keys = [[f"E{number}" for number in each] for each in numbers]
         prompts = [
             _NAME.format(
-                question=_quoted(episode.question),
-                rubrics=_quoted(list(episode.rubrics)),
-                reply=_quoted(*self._fitted([episode.reply])),
+                question=quoted(episode.question),
+                rubrics=quoted(list(episode.rubrics)),
+                reply=quoted(*self._fitted([episode.reply])),
                 keys=", ".join(wanted),
             )
             for episode, wanted in zip(episodes, keys, strict=True)
@@ -67,8 +67,8 @@ class ModelJudge:
         keys = [[f"S{number}" for number in range(1, len(each.statements) + 1)] for each in claims]
         prompts = [
             _SUPPORT.format(
-                pages=_quoted(self._fitted([*each.evidence.values()])),  # no URL: the policy may have composed it
-                statements=_quoted(dict(zip(wanted, each.statements, strict=True))),
+                pages=quoted(self._fitted([*each.evidence.values()])),  # no URL: the policy may have composed it
+                statements=quoted(dict(zip(wanted, each.statements, strict=True))),
                 keys=", ".join(wanted),
             )
             for each, wanted in zip(claims, keys, strict=True)
@@ -114,8 +114,8 @@ def read_json(reply: str) -> Any:
         return None
 
 
-def _quoted(value: Any) -> str:
-    """With no `</think>` for a judge to copy, and so close its own thinking."""
+def quoted(value: Any) -> str:
+    """For any judge: as JSON, with no `</think>` for it to copy, and so close its own thinking."""
     return json.dumps(value, ensure_ascii=False).replace("</", "<\\/")
 
 

@@ -18,6 +18,7 @@ from ..errors import InputError
 from ..files import json_lines
 from ..judge import Judge, Query
 from ..judge_config import JudgeConfig, JudgeRefusal
+from ..judge_text import quoted_prose
 from ..section import Section
 from ..settings import build
 from ..verifiers.reply import after_thinking
@@ -115,9 +116,7 @@ def annotate(annotation: Annotation, job: Job, out: Path) -> None:
 
 def quoted(text: str) -> str:
     """A row's text, for a query."""
-    text = text.replace("<image>", "").strip()
-    short = f"{text[:_TEXT_END]} … {text[-_TEXT_END:]}" if len(text) > 2 * _TEXT_END else text
-    return json.dumps(short, ensure_ascii=False)
+    return quoted_prose(text, _TEXT_END)
 
 
 def _sound_problems(job: Job) -> tuple[list[Problem], list[str]]:

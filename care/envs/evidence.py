@@ -14,6 +14,7 @@ from ..backends.bm25 import Bm25
 from ..console import warn
 from ..data import DataError, Problem
 from ..judge import Judge, Query
+from ..judge_text import read_text
 from ..record import Episode
 from ..verifiers import ModelJudge, Research, RubricJudge, RubricVerdict, RuleJudge, verify_rubrics
 from ..verifiers.citations import is_citable
@@ -100,8 +101,7 @@ class RubricScorer:
 
 def _replies(judge: Judge, prompts: Sequence[str]) -> list[str]:
     """A prompt that is refused gets a blank one: neither a reply nor a page may be able to stop the run."""
-    replies = judge.despite_refusals([*map(Query, prompts)], lambda reply: reply if reply.strip() else None)
-    return [reply or "" for reply in replies]
+    return [reply or "" for reply in judge.despite_refusals([*map(Query, prompts)], read_text)]
 
 
 def _some(problems: list[Problem]) -> list[Problem]:

@@ -9,7 +9,7 @@ from PIL import Image
 from ..backends.words import from_model
 from ..data import DataError, Problem
 from ..judge import Judge, Query
-from ..judge_config import JudgeRefusal
+from ..judge_text import quoted_prose
 from ..verifiers import same_name
 from ..verifiers.boxes import NOT_THERE, Box, Frame, Size, as_box, boxes_in
 from ..verifiers.reply import after_thinking
@@ -61,12 +61,9 @@ def box_by_judge(description: str, image: Image.Image, judge: Judge, scale: BoxS
         width, height = (max(int(side * shrink) // _PATCH, 2) * _PATCH for side in image.size)
         shown, frame = image.resize((width, height)), Frame.pixels(image.size, (width, height))
         wording = f"in the pixels of this {width} x {height} picture"
-    quoted = json.dumps(from_model(description, "description").replace("<image>", ""), ensure_ascii=False)
+    quoted = quoted_prose(from_model(description, "description"))
     query = Query(_LOCATE.format(description=quoted, scale=wording), (lambda: shown,))
-    try:
-        [box] = judge.verdicts([query], lambda reply: next(iter(boxes_in(after_thinking(reply) or "")), None))
-    except JudgeRefusal:  # a description of the policy's must not be able to stop the run
-        return None
+    [box] = judge.despite_refusals([query], lambda reply: next(iter(boxes_in(after_thinking(reply) or "")), None))
     return _in_pixels(box or NOT_THERE, frame)
 
 

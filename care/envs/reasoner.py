@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from ..data import cards, load_image
 from ..data.problem import ImageSource
-from ..judge import Judge, Query, read_yes_no
+from ..judge import Judge, Query
+from ..judge_text import read_yes_no
 from ..verifiers.reply import after_thinking
 
 _OPENING = """\

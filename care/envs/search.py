@@ -3,7 +3,6 @@
 The paper has a grounding model and a summariser beside the policy. Here the run's judge is both.
 """
 
-import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,8 +14,8 @@ from ..backends import Hit, Library
 from ..console import warn
 from ..data import Problem, load_image
 from ..errors import InputError, ToolError
-from ..judge import Judge
-from ..judge_config import JudgeRefusal
+from ..judge import Judge, Query
+from ..judge_text import quoted_prose, read_text
 from ..model.source import Source, locate
 from ..policy import Policy
 from ..record import Call, Episode, Part
@@ -25,6 +24,7 @@ from ..section import Section
 from ..syntax import TagCalls
 from ..verifiers import SEARCH_TURNS, WHOLE_IMAGE, SearchVerdict, verify_search
 from ..verifiers.reply import after_thinking
+from ..verifiers.rubric_judges import quoted
 from .grounding import BoxScale, Crop, box_by_judge, box_by_name, regions_of
 from .tower_features import TowerFeatures
 
@@ -194,13 +194,10 @@ class Searcher(Agent):
         if not (parts and self.keys.summaries):
             return parts or [Part("No results.")]
         assert self.judge
-        quoted = {"question": problem.question, "query": query, "results": [part.content for part in parts]}
-        prompt = _SUMMARY.format_map({name: json.dumps(text, ensure_ascii=False) for name, text in quoted.items()})
-        try:
-            summary = (after_thinking(self.judge.ask([prompt])[0]) or "").strip()
-        except JudgeRefusal:  # a query of the policy's must not be able to stop the run
-            return parts
-        return [Part(summary)] if summary else parts
+        results = quoted([part.content for part in parts])
+        prompt = _SUMMARY.format(question=quoted_prose(problem.question), query=quoted(query), results=results)
+        [summary] = self.judge.despite_refusals([Query(prompt)], lambda reply: read_text(after_thinking(reply) or ""))
+        return [Part(summary.strip())] if summary else parts
 
 
 def line_of(hit: Hit) -> str:
