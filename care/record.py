@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from PIL import Image
 
 from .data import Problem
+from .verifiers.turns import Grammar
 
 Ending = Literal["reply", "calls", "tokens"]  # the model stopped by itself, or it ran out of one of these
 
@@ -56,3 +57,9 @@ class Episode:
     @property
     def shown(self) -> list[Part]:
         return [part for call in self.calls for part in call.shown]
+
+    def fault(self, grammar: Grammar) -> str | None:
+        """Why no answer of its can count, whatever it says."""
+        if self.ending != "reply":
+            return f"it ran out of {self.ending}"
+        return "it wrote a tool's result itself" if any(map(grammar.is_forged, self.turns)) else None

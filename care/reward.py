@@ -19,7 +19,7 @@ from .errors import InputError
 from .plugins import configured, load_plugin, plugin_file, with_keys_of
 from .prompting import style_for
 from .section import Section
-from .verifiers import SearchVerdict, Style, Verdict, parse_reply, verify
+from .verifiers import Style, parse_reply, verify
 
 
 class Score(NamedTuple):
@@ -71,29 +71,30 @@ class Reward:
             return [self._by_function(problem, reply) for problem, reply in pairs]
 
         verdicts = [verify(reply, problem.golds, problem.choices) for problem, reply in pairs]
-        rulings = self.appeals(problems, verdicts)
+        by_rule = [Score(0.0, each.correct, {}, each.extracted, each.reason) for each in verdicts]
         scores, weight = [], self.config.format_weight
-        for index, ((problem, reply), verdict) in enumerate(zip(pairs, verdicts, strict=True)):
-            correct = verdict.correct or bool(rulings.get(index))
-            reward = (1 - weight) * correct + weight * parse_reply(reply, style_for(problem, self.style)).well_formed
-            parts = {"judge_unreadable": float(rulings[index] is None)} if index in rulings else {}
-            reason = "the judge agrees" if rulings.get(index) else verdict.reason
-            scores.append(Score(reward, correct, parts, verdict.extracted, reason))
+        for (problem, reply), score in zip(pairs, self.on_appeal(problems, by_rule), strict=True):
+            is_well_formed = parse_reply(reply, style_for(problem, self.style)).well_formed
+            scores.append(score._replace(reward=(1 - weight) * score.correct + weight * is_well_formed))
         return scores
 
-    def appeals(
-        self, problems: Sequence[Problem], verdicts: Sequence[Verdict | SearchVerdict]
-    ) -> dict[int, bool | None]:
-        """With `reward.judge`, its ruling on each answer that the rule found wrong, by index.
+    def on_appeal(self, problems: Sequence[Problem], by_rule: Sequence[Score]) -> list[Score]:
+        """With `reward.judge`, it rules on each answer that the rule found wrong. Rewards are left as they are.
 
         The judge sees the answer alone, so no reasoning can talk it round. An option is right or wrong by rule.
         """
+        scores = list(by_rule)
+        if not self.judge:
+            return scores
         cases = {
-            index: (problem, verdict.extracted)
-            for index, (problem, verdict) in enumerate(zip(problems, verdicts, strict=True))
-            if verdict.extracted and not verdict.correct and not problem.choices
+            index: (problem, score.extracted)
+            for index, (problem, score) in enumerate(zip(problems, scores, strict=True))
+            if score.extracted and not score.correct and not problem.choices
         }
-        return dict(zip(cases, self.judge.agrees(list(cases.values())), strict=True)) if self.judge else {}
+        for index, ruling in zip(cases, self.judge.agrees(list(cases.values())), strict=True):
+            score = scores[index]._replace(parts={"judge_unreadable": float(ruling is None)})
+            scores[index] = score._replace(correct=True, reason="the judge agrees") if ruling else score
+        return scores
 
     def _by_function(self, problem: Problem, reply: str) -> Score:
         """A fault in the function stops the run: scoring it as 0 would teach the model to avoid whatever caused it."""

@@ -114,10 +114,8 @@ def _quoted(source: str | None, *texts: str) -> list[Part]:
 
 def _report(episode: Episode) -> Report | str:
     """Its final reply, or why it has none that counts. A sound call that fails, as at a dead link, is no fault."""
-    if episode.ending != "reply":
-        return f"it ran out of {episode.ending}"
-    if any(map(TOOL_TURNS.is_forged, episode.turns)):
-        return "it wrote a tool's result itself"
+    if fault := episode.fault(TOOL_TURNS):
+        return fault
     if any(call.tool is None for call in episode.calls):
         return "a call was malformed"
     return read_report(episode.reply) or "it has no one exact answer"

@@ -167,15 +167,12 @@ class Searcher(Agent):
         if reward.function:
             scores = super().score([e if self.is_well_formed(e) else replace(e, reply="") for e in episodes], reward)
         else:
-            verdicts = [self._verdict(episode) for episode in episodes]
-            rulings = reward.appeals([episode.problem for episode in episodes], verdicts)
-            scores = []
-            for index, (episode, verdict) in enumerate(zip(episodes, verdicts, strict=True)):
-                reason = "the judge agrees" if rulings.get(index) else _reason(episode, verdict)
-                verdict = replace(verdict, correct=verdict.correct or bool(rulings.get(index)))
-                earned = verdict.reward(self.keys.search_factor, reward.config.format_weight)
-                parts = {"judge_unreadable": float(rulings[index] is None)} if index in rulings else {}
-                scores.append(Score(earned, verdict.correct, parts, verdict.extracted, reason))
+            verdicts, weights = [*map(self._verdict, episodes)], (self.keys.search_factor, reward.config.format_weight)
+            ruled = reward.on_appeal([episode.problem for episode in episodes], [*map(_by_rule, episodes, verdicts)])
+            scores = [
+                score._replace(reward=replace(verdict, correct=score.correct).reward(*weights))
+                for score, verdict in zip(ruled, verdicts, strict=True)
+            ]
         pairs = zip(episodes, scores, strict=True)
         return [score._replace(parts={**_calls_by_kind(episode.calls), **score.parts}) for episode, score in pairs]
 
@@ -213,9 +210,7 @@ def _calls_by_kind(calls: Sequence[Call]) -> dict[str, float]:
     return {kind: float(counts[kind]) for kind in _KINDS}
 
 
-def _reason(episode: Episode, verdict: SearchVerdict) -> str:
-    if episode.ending != "reply":
-        return f"it ran out of {episode.ending}"
-    if any(map(SEARCH_TURNS.is_forged, episode.turns)):
-        return "it wrote a tool's result itself"
-    return "a match" if verdict.correct else "a different answer" if verdict.extracted else "no answer"
+def _by_rule(episode: Episode, verdict: SearchVerdict) -> Score:
+    """With no reward yet."""
+    reason = "a match" if verdict.correct else "a different answer" if verdict.extracted else "no answer"
+    return Score(0.0, verdict.correct, extracted=verdict.extracted, reason=episode.fault(SEARCH_TURNS) or reason)
