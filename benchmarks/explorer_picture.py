@@ -11,7 +11,8 @@ from pathlib import Path
 from PIL import Image
 from playwright.sync_api import Browser, sync_playwright
 
-from care.errors import InputError, one_message, writing
+from care.command import one_message
+from care.errors import InputError, writing
 from care.report.page import Page, write_page
 from care.report.runs import Run
 from care.report.sections import explorer

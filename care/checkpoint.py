@@ -20,6 +20,7 @@ from . import shards
 from .distributed import World
 from .errors import InputError, writing
 from .files import draft_of, file_hash, json_lines, replacing, sync, write_text
+from .method_state import MethodState
 from .model.builtins import BUILTINS
 from .model.lora import Lora
 from .model.source import Source, locate
@@ -27,8 +28,7 @@ from .prompting import PromptConfig
 
 FORMAT = 1
 MANIFEST = "checkpoint.json"
-POOL = "pool.jsonl"
-_METHOD, _VALUES = "method", "state.json"
+_METHOD = "method"
 
 
 class Damaged(InputError):
@@ -46,18 +46,6 @@ class Progress:
     step: int
     position: int  # of the stream
     line: dict[str, Any]  # the step's metrics, which are logged after the save and so may be lost to a kill
-
-
-@dataclass(frozen=True)
-class MethodState:
-    """What a method remembers between steps. It is JSON, and the same on every rank."""
-
-    values: dict[str, Any]
-    pool: list[dict[str, Any]]  # problems that it wrote, which are exported beside the model
-
-    @property
-    def files(self) -> dict[str, str]:
-        return {_VALUES: json_lines([self.values]), POOL: json_lines(self.pool)}
 
 
 @dataclass(frozen=True)
@@ -158,10 +146,7 @@ class Checkpoint:
         if _METHOD not in self.parts:
             return None
         self.verify([_METHOD], world)
-        (values,), pool = (
-            [*map(json.loads, (self.path / _METHOD / name).read_bytes().splitlines())] for name in (_VALUES, POOL)
-        )
-        return MethodState(values, pool)
+        return MethodState.read(self.path / _METHOD)
 
     def source(self, base: Source | str | None = None) -> Source:
         """The model that the run started from, which has what did not train. `base` is it, or where it is now."""

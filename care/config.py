@@ -1,17 +1,19 @@
 """Every config key but the methods' own, which stand beside each method."""
 
 import math
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from .backends import BackendConfig
+from .backends.config import FREE_BACKEND_KEYS
 from .data.extras import require
-from .judge_config import JudgeConfig
+from .judge_config import FREE_KEYS, JudgeConfig
 from .prompting import PromptConfig
 from .reward import RewardConfig
 from .section import Section
-from .tools import AgentConfig
+from .tools import FREE_AGENT_KEYS, AgentConfig
 
 if TYPE_CHECKING:
     import torch
@@ -25,6 +27,7 @@ def _mixture(value: Any) -> Any:
 
 Sources = Annotated[str, BeforeValidator(_mixture)]
 AGENT_SECTIONS = ("method", "agent", "backend")  # these say what agent a model is
+MACHINE_KEYS = (*FREE_AGENT_KEYS, *FREE_BACKEND_KEYS, *FREE_KEYS)  # addresses, threads and time limits
 
 
 class RunConfig(Section):
@@ -39,6 +42,10 @@ class RunConfig(Section):
     accept_new_code: bool = False  # resume although a user's reward or method was edited
     val_every: int = Field(default=50, ge=0)  # 0: only first and last
     show_replies: int = Field(default=3, ge=0)
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.dir).expanduser()
 
 
 class ModelConfig(Section):

@@ -9,7 +9,8 @@ from pydantic import create_model
 from .config import Config
 from .errors import InputError
 from .methods import method_keys
-from .settings import Schema, Tree, build, nearest_key, parse_yaml, read_overrides
+from .settings import Schema, Tree, build, nearest_key, read_overrides
+from .strict_yaml import parse_yaml
 
 BUNDLED = Path(__file__).parent / "configs"
 SWEEPS = BUNDLED / "sweeps"

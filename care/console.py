@@ -1,10 +1,15 @@
-"""What a person watches. Lines go to stdout and bars to stderr, from rank 0 alone."""
+"""What a person watches. Lines go to stdout, and bars and warnings to stderr, from rank 0 alone."""
 
 import os
 import sys
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from tqdm import tqdm
+
+from .formats import shortened
 
 _COLUMNS = {
     "cycle": "cycle {}",
@@ -19,6 +24,7 @@ _COLUMNS = {
     "kl": "kl {:.3f}",
     "seconds": "{:.1f} s",
 }
+_warnings: deque[str] = deque(maxlen=1000)  # nothing empties it in a job of one process
 
 
 def _is_main() -> bool:
@@ -32,8 +38,25 @@ def say(text: str = "") -> None:
 
 
 def warn(text: str) -> None:
+    """From any rank or thread. Those of other ranks reach rank 0 with the next gather. It never fails."""
+    _warnings.append(text)
     if _is_main():
-        tqdm.write(_printable(f"warning: {text}"), file=sys.stderr)
+        _show_warning(text)
+
+
+def recent_warnings() -> list[str]:
+    """This rank's, since it was last asked."""
+    return [_warnings.popleft() for _ in range(len(_warnings))]
+
+
+def relay_warnings(by_rank: Sequence[Sequence[str]]) -> None:
+    """On rank 0, show what only the others warned of. What several have found is said once."""
+    said = set(by_rank[0])
+    for rank, texts in enumerate(by_rank):
+        for text in texts:
+            if text not in said and _is_main():
+                said.add(text)
+                _show_warning(f"on rank {rank}: {text}")
 
 
 def progress(label: str, total: int, unit: str, done: int = 0, delay: float = 0) -> tqdm:
@@ -64,9 +87,13 @@ def say_reply(question: str, response: str, correct: bool, answer: str) -> None:
     say(f"  Q: {_one_line(question)}\n  A: {_one_line(response)}  [{_one_line(verdict)}]")
 
 
-def _one_line(text: str, limit: int = 400) -> str:
-    text = " ".join(text.split())
-    return text if len(text) <= limit else f"{text[: limit // 2]} … {text[-limit // 2 :]}"
+def _show_warning(text: str) -> None:
+    with suppress(OSError):
+        tqdm.write(_printable(f"warning: {text}"), file=sys.stderr)
+
+
+def _one_line(text: str) -> str:
+    return shortened(" ".join(text.split()), 400)
 
 
 def _printable(text: str) -> str:

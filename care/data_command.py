@@ -4,7 +4,8 @@ import argparse
 import re
 import sys
 from collections.abc import Sequence
-from pathlib import Path
+
+from .command import one_message, path, positive
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -14,13 +15,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = parser.parse_args([word for word in words if word not in overrides])
     if overrides and args.command in ("check", "build"):
         parser.error(f"{args.command} uses no judge")
-    from .errors import one_message  # after parsing, so that --help waits for no library
 
     if args.command == "traces":
         from .curation.traces import write_traces
 
         with one_message():
-            return write_traces(args.config, overrides, args.out.expanduser())
+            return write_traces(args.config, overrides, args.out)
 
     source, needs_answer = " + ".join(word for word in args.source if word != "+"), not args.no_answers
     with one_message():
@@ -34,11 +34,11 @@ def main(argv: Sequence[str] | None = None) -> None:
             from .curation.rubrics import RUBRICS
 
             job = Job(source, needs_answer, args.skip_faults, overrides, args.attempts, args.limit)
-            annotate(CHECKLISTS if args.command == "checklists" else RUBRICS, job, args.out.expanduser())
+            annotate(CHECKLISTS if args.command == "checklists" else RUBRICS, job, args.out)
         else:
             from .curation.build import Recipe, build
 
-            build(Recipe(source, args.benchmark, args.data, needs_answer, args.skip_faults), args.out.expanduser())
+            build(Recipe(source, args.benchmark, args.data, needs_answer, args.skip_faults), args.out)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -59,15 +59,15 @@ def _parser() -> argparse.ArgumentParser:
 
     def writer(name: str, summary: str) -> argparse.ArgumentParser:
         added = command(name, summary)
-        added.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
+        added.add_argument("--out", type=path, required=True, metavar="DIR", help="a new folder")
         added.add_argument("--skip-faults", action="store_true", help="leave faulty rows out and list them")
         return added
 
     def judged(name: str, summary: str) -> None:
         added = writer(name, summary)
         added.epilog = "Name the judge with judge.model=NAME, and judge.url=URL if it is served. Any judge.* key works."
-        added.add_argument("--attempts", type=_positive, default=3, metavar="N", help="for each row (default: 3)")
-        added.add_argument("--limit", type=_positive, metavar="N", help="ask about only the first N rows that need it")
+        added.add_argument("--attempts", type=positive, default=3, metavar="N", help="for each row (default: 3)")
+        added.add_argument("--limit", type=positive, metavar="N", help="ask about only the first N rows that need it")
 
     check = command("check", "read every row, decode every picture, list the faults, and summarise")
     check.add_argument("--show", type=_count, default=20, metavar="N", help="lines of each list (default: 20)")
@@ -87,19 +87,13 @@ def _parser() -> argparse.ArgumentParser:
     summary = "write a cold start for search or cgrpo, from the hop chains of a config's training rows"
     traces = commands.add_parser("traces", help=summary, description=summary, epilog="Any section.key=value works.")
     traces.add_argument("--config", required=True, metavar="FILE", help="the run's config, as care-train takes it")
-    traces.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
+    traces.add_argument("--out", type=path, required=True, metavar="DIR", help="a new folder")
     return parser
 
 
 def _count(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
-    return int(text)
-
-
-def _positive(text: str) -> int:
-    if not (text.isdecimal() and int(text)):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
     return int(text)
 
 

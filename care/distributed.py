@@ -1,6 +1,7 @@
 """The ranks of a `torchrun` job, and how they fail together. One process needs no process group.
 
 Every gather has a slot for an error. A rank that has failed joins the next gather with it, and all raise it there.
+Warnings travel the same way, for rank 0 to show.
 """
 
 import atexit
@@ -16,6 +17,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
+from .console import recent_warnings, relay_warnings
 from .data import DataError
 from .errors import InputError, RankLost, Stopped, is_shared, shared
 from .pulse import Pulse
@@ -85,17 +87,18 @@ class World:
         return f"rank {self.rank} failed:\n{''.join(traceback.format_exception(error)).strip()}"
 
     def _exchange(self, value: T, error: BaseException | None) -> list[T]:
-        slots: list[Any] = [(value, error)] * self.size
+        slots: list[Any] = [(value, error, [])] * self.size
         if self.size > 1:
             if error and not isinstance(error, InputError | DataError | Stopped):  # a bug; it may not even pickle
                 error = InputError(self._failure(error))
             if self.pulse:
                 self.pulse.enter_gather(has_failed=bool(error))
             with _reporting_lost_ranks():
-                dist.all_gather_object(slots, (value, error))
-        if errors := [error for _, error in slots if error]:
+                dist.all_gather_object(slots, (value, error, recent_warnings()))
+            relay_warnings([warnings for _, _, warnings in slots])
+        if errors := [error for _, error, _ in slots if error]:
             raise shared(min(errors, key=lambda error: isinstance(error, Stopped)))
-        return [value for value, _ in slots]
+        return [value for value, _, _ in slots]
 
 
 @contextmanager

@@ -3,11 +3,10 @@
 import argparse
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
+from .command import one_message, path, positive
 from .data.benchmarks import BENCHMARKS
 from .data.generated import NAMES
-from .errors import one_message
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -35,8 +34,8 @@ def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     what = parser.add_mutually_exclusive_group(required=True)
     what.add_argument("--model", help="a hub id, a model's folder or a run's checkpoint")
-    what.add_argument("--responses", type=_path, metavar="FILE", help="rows with response and answer; loads no model")
-    what.add_argument("--compare", type=_path, nargs=2, metavar=("BEFORE", "AFTER"), help="two eval folders")
+    what.add_argument("--responses", type=path, metavar="FILE", help="rows with response and answer; loads no model")
+    what.add_argument("--compare", type=path, nargs=2, metavar=("BEFORE", "AFTER"), help="two eval folders")
     parser.add_argument(
         "--benchmark",
         metavar="NAME[,NAME...]",
@@ -47,7 +46,7 @@ def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         metavar="PATH",
         help="a benchmark's files in place of the hub's, a folder with a folder for each benchmark, or your own rows",
     )
-    parser.add_argument("--limit", type=int, metavar="N", help="only the first N rows of each benchmark")
+    parser.add_argument("--limit", type=positive, metavar="N", help="only the first N rows of each benchmark")
     parser.add_argument(
         "--prompt",
         choices=["trained", "benchmark"],
@@ -57,7 +56,7 @@ def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--no-tools", action="store_true", help="one plain reply, even if it was trained as an agent")
     parser.add_argument("--response-column", metavar="COLUMN", help="the column of --responses that holds the reply")
     parser.add_argument("--by", metavar="COLUMN[,COLUMN...]", help="also give the accuracy for each value of these")
-    parser.add_argument("--out", type=_path, metavar="DIR", help="the folder for predictions.jsonl and summary.json")
+    parser.add_argument("--out", type=path, metavar="DIR", help="the folder for predictions.jsonl and summary.json")
     parser.add_argument(
         "overrides",
         nargs="*",
@@ -77,15 +76,9 @@ def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
             parser.error(f"--{mode} takes no {name if name == 'overrides' else '--' + name.replace('_', '-')}")
     if not args.out and not args.compare:
         parser.error("--out is required")
-    if args.limit is not None and args.limit < 1:
-        parser.error("--limit must be at least 1")
     if mode == "model" and not (args.model and (args.benchmark or args.data)):
         parser.error("name the model, and what to score it on, with --benchmark or --data")
     return args
-
-
-def _path(text: str) -> Path:
-    return Path(text).expanduser()
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from PIL import Image
 
 from .data import PictureError, Problem, load_image
 from .distributed import World
+from .formats import shortened
 from .metrics import first_attempts, is_probe
 from .record import Call, Part
 from .rollout import Batch, Rollout
@@ -82,10 +83,10 @@ def _group(group: list[Rollout], weights: dict[Rollout, Any], cue: str) -> dict[
     return {
         "problem_id": problem.id,
         "kind": _kind(group),
-        "question": _shortened(problem.question),
-        "choices": [_shortened(choice) for choice in problem.choices or ()],
-        "answer": _shortened(problem.answer),
-        **({"checklist": [[_shortened(text) for text in check] for check in checks]} if checks else {}),
+        "question": shortened(problem.question, TOKENS),
+        "choices": [shortened(choice, TOKENS) for choice in problem.choices or ()],
+        "answer": shortened(problem.answer, TOKENS),
+        **({"checklist": [[shortened(text, TOKENS) for text in check] for check in checks]} if checks else {}),
         "pictures": [_thumbnail(picture, SIDE) for picture in pictures],
         **({"result_pictures": results.thumbnails} if results.thumbnails else {}),
         **({"gold_box": box} if problem.gold_box and (box := results.placed(Box(*problem.gold_box))) else {}),
@@ -122,7 +123,7 @@ class _Results:
     def _part(self, part: Part, characters: int) -> dict[str, Any]:
         content, source = part
         line = (
-            {"text": _shortened(content, characters)} if isinstance(content, str) else {"picture": self._place(content)}
+            {"text": shortened(content, characters)} if isinstance(content, str) else {"picture": self._place(content)}
         )
         return line | ({"box": box} if (box := self.placed(source)) else {})
 
@@ -158,7 +159,7 @@ def _rollout(rollout: Rollout, weights: Any, cue: str, results: _Results) -> dic
             "number": index + 1,
             "spans": _spans(rollout, shares, edges[2 * index], edges[2 * index + 1], most),
             "tool": call.tool,
-            "error": call.error and _shortened(call.error, RESULT_CHARACTERS),
+            "error": call.error and shortened(call.error, RESULT_CHARACTERS),
             "result": results.of(call),
             "given_tokens": edges[2 * index + 2] - edges[2 * index + 1],
         }
@@ -166,7 +167,7 @@ def _rollout(rollout: Rollout, weights: Any, cue: str, results: _Results) -> dic
         if not CALLS // 2 <= index < count - CALLS // 2
     ]
     notes = {
-        name: _shortened(str(value), NOTE_CHARACTERS)
+        name: shortened(str(value), NOTE_CHARACTERS)
         for name, value in rollout.notes.items()
         if isinstance(value, str | int) and name not in ("role", "ending")
     }
@@ -197,10 +198,6 @@ def _spans(rollout: Rollout, shares: np.ndarray, first: int, end: int, most: int
 def _likeness(token: Sequence[Any]) -> tuple[str, float]:
     source, share = token
     return source, 0.0 if source == "omitted" else float(f"{share:.3g}")
-
-
-def _shortened(text: str, most: int = TOKENS) -> str:
-    return text if len(text) <= most else f"{text[: most // 2]} … {text[-most // 2 :]}"
 
 
 def _pictures(problem: Problem) -> Iterator[Image.Image]:

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .errors import InputError, one_message, writing
-from .files import replacing, write_text
+from .command import one_message, path
 
 if TYPE_CHECKING:
     from .model.source import Source
@@ -17,41 +16,45 @@ if TYPE_CHECKING:
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("checkpoint", type=Path, help="such as runs/tiny/checkpoints/step-000020")
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder for model/ and adapter/")
+    parser.add_argument("checkpoint", type=path, help="such as runs/tiny/checkpoints/step-000020")
+    parser.add_argument("--out", type=path, required=True, metavar="DIR", help="the folder for model/ and adapter/")
     parser.add_argument("--base", metavar="PATH", help="the model that the run started from, if it has moved")
     args = parser.parse_args(argv)
-    path, out = args.checkpoint.expanduser(), args.out.expanduser()
     with one_message():
-        for taken in (out / "model", out / "adapter", out / "pool.jsonl", out / "run.json"):
-            if taken.exists():
-                raise InputError(f"--out: {out} already has a {taken.name}; choose another folder")
-        export_checkpoint(path, out, args.base)
-        print(f"the model is in {out / 'model'}")
+        from .errors import InputError
+        from .run_files import ADAPTER, MODEL, POOL, RECORD
+
+        if taken := [name for name in (MODEL, ADAPTER, POOL, RECORD) if (args.out / name).exists()]:
+            raise InputError(f"--out: {args.out} already has a {taken[0]}; choose another folder")
+        export_checkpoint(args.checkpoint, args.out, args.base)
+        print(f"the model is in {args.out / MODEL}")
 
 
-def export_checkpoint(path: Path, out: Path, base: "Source | str | None" = None) -> None:
+def export_checkpoint(folder: Path, out: Path, base: "Source | str | None" = None) -> None:
     """In one process, a tensor at a time. `base` is the model that the run started from, or where it is now."""
     from . import saved_agent  # torch takes seconds to import, which --help should not wait for
-    from .checkpoint import POOL, checkpoint_at
+    from .checkpoint import checkpoint_at
     from .distributed import World
+    from .errors import InputError, writing
+    from .files import replacing, write_text
     from .model.chat import Chat
     from .model.export import export, export_adapter
     from .prompting import PromptConfig
+    from .run_files import ADAPTER, MODEL, POOL
 
-    if not (checkpoint := checkpoint_at(path, World())):
-        raise InputError(f"{path} is not a checkpoint; those of a run are the folders in its checkpoints/")
+    if not (checkpoint := checkpoint_at(folder, World())):
+        raise InputError(f"{folder} is not a checkpoint; those of a run are the folders in its checkpoints/")
     source = checkpoint.source(base)
     trained, lora = checkpoint.tensors("weights"), checkpoint.base.lora
     chat = Chat(source, PromptConfig(**checkpoint.base.prompt))
     if (state := checkpoint.method_state(World())) and state.pool:
         with writing(out / POOL):
             write_text(out / POOL, state.files[POOL])
-    with writing(out / "model"), replacing(out / "model") as draft:
+    with writing(out / MODEL), replacing(out / MODEL) as draft:
         export(chat, trained, draft, lora)
         saved_agent.write(checkpoint.base.agent, draft)
         if lora:
-            with writing(out / "adapter"), replacing(out / "adapter") as adapter:
+            with writing(out / ADAPTER), replacing(out / ADAPTER) as adapter:
                 export_adapter(source, trained, adapter, lora)
 
 

@@ -1,9 +1,8 @@
-"""Writes that neither a kill nor a power cut can leave half done, and the hash that shows a file to be whole."""
+"""Files that can be trusted: neither a kill nor a power cut leaves a write half done."""
 
 import hashlib
 import json
 import os
-import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -77,18 +76,23 @@ def append_text(path: Path, text: str) -> None:
         raise
 
 
-def by_step(folder: Path, phase: str = "step") -> dict[int, Path]:
-    """What the folder holds under the names that we give to steps. A user's `step-4` or `step-000004.bak` is none."""
-    return {
-        int(match[1]): path
-        for path in folder.glob("*")
-        if (match := re.fullmatch(phase + r"-([0-9]{6,})(\.jsonl)?", path.name))
-    }
+def read_object(file: Path) -> dict[str, Any]:
+    """Empty if the file is missing, or holds no JSON object."""
+    try:
+        found = json.loads(file.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return found if isinstance(found, dict) else {}
 
 
 def json_lines(rows: Iterable[dict[str, Any]]) -> str:
     """Escaped to ASCII, since some readers take characters such as U+2028 for line ends. Numpy values become plain."""
     return "".join(json.dumps(row, default=lambda value: value.tolist()) + "\n" for row in rows)
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _old(path: Path) -> Path:
@@ -100,8 +104,3 @@ def _discard(path: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
     else:
         path.unlink(missing_ok=True)
-
-
-def file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -17,7 +17,7 @@ from .methods import Method
 from .plan import Plan
 from .report.live import LiveReport
 from .rollout import Batch
-from .run_folder import COLD_START, STEP
+from .run_files import COLD_START, EXPLORER, ROLLOUTS, STEP, VALIDATION
 from .saver import Saver
 from .skips import Skips
 from .trackers import Trackers
@@ -69,7 +69,7 @@ class Loop:
             console.say(f"resuming {self.folder.path} after {_LABELS[done.phase]} {done.step}")
         self.saver.prepare(self.snapshots)
         with self._writing():
-            lines = self.folder.read_log(done.phase) if self.world.is_main else []
+            lines = self.folder.read_log(done.phase) if self.world.is_main else ()
             logged = self.world.gather(next((line for line in lines if line["step"] == done.step), {}))[0]
             done.line.update(logged)
             is_concluded = bool(logged) and not self._lacks_validation()
@@ -109,8 +109,8 @@ class Loop:
         groups = explorer.group_lines(step, batch, self.config.prompt.repair_cue, self.world)
         with self._writing():
             if self.world.is_main:
-                self.folder.write_step("rollouts", step, rollouts)
-                self.folder.write_step("explorer", step, groups)
+                self.folder.write_step(ROLLOUTS, step, rollouts)
+                self.folder.write_step(EXPLORER, step, groups)
         self.done.line.update(totals, log_seconds=time.perf_counter() - started)
 
     def _conclude(self) -> None:
@@ -153,7 +153,7 @@ class Loop:
         self.replies = [(problem, each["response"], each["correct"]) for problem, each in pairs]
         with self._writing():
             if self.world.is_main:
-                self.folder.write_step("validation", self.done.step, predictions)
+                self.folder.write_step(VALIDATION, self.done.step, predictions)
         self.done.line.update(fields, val_seconds=time.perf_counter() - started)
         with writing("the output"):
             console.say_validation(self.done.step, fields)

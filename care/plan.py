@@ -1,7 +1,6 @@
 """Everything about a run that can be checked before the model loads."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from .agent import Agent
 from .config import Config
@@ -9,12 +8,13 @@ from .data import DataError, Problem, fingerprint, load_image
 from .distributed import World
 from .episode import check_traces
 from .errors import InputError
-from .files import by_step
 from .holdout import hold_out
 from .methods import SFT, Method, method_class
 from .model.lora import Lora
 from .model.source import Source, locate
 from .problems import checked_problems
+from .resuming import check_folder
+from .run_files import CHECKPOINTS, RECORD, by_step
 from .run_folder import RunFolder
 
 
@@ -68,7 +68,7 @@ def make_plan(config: Config, world: World, dry_run: bool = False) -> Plan:
             library.reach()
     train, traces = method.prepare(train, val, traces)
     check_traces([*traces, *train] if isinstance(method, SFT) else traces, agent)
-    if traces and not by_step(Path(config.run.dir).expanduser() / "checkpoints"):
+    if traces and not by_step(config.run.folder / CHECKPOINTS):
         _decode_pictures(val, world)  # or a bad one would be found only after the cold start
 
     source = locate(config.model.path)
@@ -83,10 +83,10 @@ def make_plan(config: Config, world: World, dry_run: bool = False) -> Plan:
     # A dry run downloads no weights, unless there is a run to compare them with.
     towers = agent.towers(source, config.model.train_tower) if agent else {}
     for key, model in ({"model.path": source} | towers).items():
-        if not (dry_run and model.is_remote) or Path(config.run.dir, "run.json").expanduser().exists():
+        if not (dry_run and model.is_remote) or (config.run.folder / RECORD).exists():
             hashes[key] = model.fingerprint()
     folder = RunFolder(config, hashes)
-    folder.check()
+    check_folder(folder)
     return Plan(config, source, method, agent, cold_start, train, val, traces, folder)
 
 

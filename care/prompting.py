@@ -9,7 +9,7 @@ from pydantic import Field, ValidationError, field_validator
 
 from .data import Problem
 from .errors import InputError
-from .section import Section
+from .section import Section, first_fault
 from .verifiers import THINK_OPEN, Style, close_reply, numbered
 
 SETTINGS_FILE = "care_prompt.json"
@@ -49,8 +49,7 @@ class PromptConfig(Section):
             try:
                 saved = self.model_validate_json(file.read_bytes()).model_dump()
             except ValidationError as error:
-                first = error.errors()[0]
-                raise InputError(": ".join(map(str, [file, *first["loc"], first["msg"]]))) from None
+                raise InputError(f"{file}: {first_fault(error)}") from None
         settings = self.model_validate(saved | self.model_dump(exclude_unset=True))
         settings.max_pixels = settings.max_pixels or (2048 * 2048 if on_gpu else 512 * 512)
         if settings.template in (None, *_TEMPLATES.values()):  # a default goes with the style, and is saved in words

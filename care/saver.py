@@ -14,7 +14,7 @@ from .distributed import World
 from .errors import InputError, writing
 from .files import remove, sweep
 from .plan import Plan
-from .run_folder import STEP
+from .run_files import STEP, step_name
 from .snapshots import Snapshots
 
 
@@ -101,8 +101,9 @@ class Saver:
 
     def _saved_lines(self) -> dict[Path, dict[str, Any]]:
         """Each checkpoint's metrics, oldest first. Its own copy may lack a validation, and the log may be gone."""
-        logged = {self.folder.checkpoint(STEP, line["step"]): line for line in self.folder.read_log()}
-        lines = {path: logged.get(path, {}) for path in self.folder.saved()}
+        names = {path.name: path for path in self.folder.saved()}
+        logged = {names[name]: line for line in self.folder.read_log() if (name := step_name(line["step"])) in names}
+        lines = {path: logged.get(path, {}) for path in names.values()}
         for path, line in lines.items():
             with suppress(InputError):  # damage matters only in the one that the run goes on from
                 lines[path] = Checkpoint(path).progress.line | line

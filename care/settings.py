@@ -1,20 +1,18 @@
 """Sections of keys and dotted overrides become checked settings, or one message that names the key at fault."""
 
 import difflib
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
-import yaml
 from pydantic import BaseModel, ValidationError, create_model
 
 from .errors import InputError
 from .reward import reward_keys
+from .strict_yaml import parse_yaml
 from .tools import agent_keys
 
 Schema = TypeVar("Schema", bound=BaseModel)
 Tree = dict[str, dict[str, Any]]
-_EATEN_LATEX = re.compile(r"[\a\b\f\r\v\x1b][a-z]|\t(ext|imes|heta|an|riangle)")  # as "\boxed" begins with a backspace
 
 
 def build(schema: type[Schema], tree: Tree, overrides: Sequence[str], origin: str = "") -> Schema:
@@ -60,19 +58,6 @@ def nearest_key(key: str, schema: type[BaseModel]) -> str:
     return (close or difflib.get_close_matches(key, elsewhere or valid, n=1, cutoff=0))[0]
 
 
-def parse_yaml(text: str | bytes, place: str) -> Any:
-    try:
-        return yaml.load(text, _StrictLoader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        cause = ", ".join(filter(None, [error.context, error.problem]))
-        raise InputError(f"{place}{line}: not valid YAML: {cause}") from None
-    except RecursionError:
-        raise InputError(f"{place}: not valid YAML: it is nested too deeply") from None
-    except yaml.YAMLError:
-        raise InputError(f"{place}: not UTF-8 text") from None
-
-
 def _explain(key: str, error: Any, schema: type[BaseModel]) -> str:
     if error["type"] == "missing":
         return f"{key} is required"
@@ -90,30 +75,3 @@ def _explain(key: str, error: Any, schema: type[BaseModel]) -> str:
 def _dotted_keys(schema: type[BaseModel]) -> Iterator[str]:
     for section, field in schema.model_fields.items():
         yield from (f"{section}.{key}" for key in getattr(field.annotation, "model_fields", ["name"]))
-
-
-class _StrictLoader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        """PyYAML lets a repeated key silently replace the first, and with it a whole section."""
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f"{key.value} appears twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-    def text(self, node: yaml.ScalarNode) -> str:
-        if node.style == '"' and _EATEN_LATEX.search(node.value):
-            problem = "in double quotes a backslash is an escape, and spoils LaTeX such as \\boxed; use single quotes"
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
-        return self.construct_scalar(node)
-
-    def whole_number(self, node: yaml.ScalarNode) -> int | str:
-        """To PyYAML 010 is eight and 1:30 is ninety. They stay text, for the key's own type to read."""
-        text = self.construct_scalar(node)
-        return int(text) if re.fullmatch(r"[-+]?(0|[1-9](_?\d){0,99})", text) else text
-
-
-_StrictLoader.add_constructor("tag:yaml.org,2002:str", _StrictLoader.text)
-_StrictLoader.add_constructor("tag:yaml.org,2002:timestamp", _StrictLoader.text)  # a run's folder may be a date
-_StrictLoader.add_constructor("tag:yaml.org,2002:int", _StrictLoader.whole_number)

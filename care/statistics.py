@@ -2,7 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 _Z = 1.959964
 
@@ -24,6 +28,13 @@ def mean_of(values: Sequence[float], intervals: Sequence[Sequence[float]]) -> tu
     mean = math.fsum(values) / len(values)
     below, above = (math.dist(values, ends) / len(values) for ends in zip(*intervals, strict=True))
     return mean, [mean - below, mean + above]
+
+
+def mean_and_margin(values: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """Over the first axis: the mean, and half the width of Student's 95% interval, which is NaN for one value."""
+    values = np.asarray(values, dtype=float)
+    n, mean = len(values), values.mean(0)
+    return mean, _t(n - 1) * values.std(0, ddof=1) / math.sqrt(n) if n > 1 else mean * math.nan
 
 
 def pass_at(k: int, right: int, samples: int) -> float:
@@ -55,3 +66,11 @@ def paired(before: Sequence[float], after: Sequence[float]) -> dict[str, Any]:
 def share_of_gain(baseline: float, part: float, whole: float) -> float:
     """How much of the whole method's gain over the baseline a part of it gives alone."""
     return (part - baseline) / (whole - baseline)
+
+
+@cache
+def _t(freedom: int) -> float:
+    """The 97.5% point. With t = √ν·tan θ, the density is proportional to cos^(ν−1) θ, which is easy to integrate."""
+    edges = np.linspace(0, min(math.pi / 2, 10 / math.sqrt(freedom)), 4001)
+    mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1))
+    return math.sqrt(freedom) * math.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))

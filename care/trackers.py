@@ -9,30 +9,27 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from typing import Any
 
 from .config import TrackersConfig
 from .console import warn
 from .files import write_text
-from .report.runs import numbers
-from .run_folder import COLD_START, STEP, RunFolder
+from .run_files import COLD_START, STEP, Json, numbers
+from .run_folder import RunFolder
 
 CLOSING_SECONDS = 60
-Line = dict[str, Any]
-Lines = Iterator[tuple[str, Line]]  # each with its phase, until the run ends
+Lines = Iterator[tuple[str, Json]]  # each with its phase, until the run ends
 
 
 class Trackers:
     def __init__(self, config: TrackersConfig, folder: RunFolder) -> None:
         self.folder = folder
         self._wanted = {name: track for name, track in _TRACKERS.items() if getattr(config, name)}
-        self._feeds: dict[threading.Thread, queue.SimpleQueue[tuple[str, Line] | None]] = {}
+        self._feeds: dict[threading.Thread, queue.SimpleQueue[tuple[str, Json] | None]] = {}
 
     def start(self) -> None:
         """On rank 0, once the logs end at the step that the run goes on from."""
         for name, track in self._wanted.items():
-            feed: queue.SimpleQueue[tuple[str, Line] | None] = queue.SimpleQueue()
+            feed: queue.SimpleQueue[tuple[str, Json] | None] = queue.SimpleQueue()
             for phase in (COLD_START, STEP):
                 for line in self.folder.read_log(phase):
                     feed.put((phase, line))
@@ -40,7 +37,7 @@ class Trackers:
             self._feeds[thread] = feed
             thread.start()
 
-    def log(self, phase: str, line: Line) -> None:
+    def log(self, phase: str, line: Json) -> None:
         for thread, feed in self._feeds.items():
             if thread.is_alive():
                 feed.put((phase, dict(line)))
@@ -50,13 +47,13 @@ class Trackers:
             feed.put(None)
             thread.join(CLOSING_SECONDS)
             if thread.is_alive():
-                _warn(f"trackers.{thread.name} has not finished in {CLOSING_SECONDS} seconds, and may lack steps")
+                warn(f"trackers.{thread.name} has not finished in {CLOSING_SECONDS} seconds, and may lack steps")
 
     def _run(self, track: Callable[[RunFolder, Lines], None], lines: Lines) -> None:
         try:
             track(self.folder, lines)
         except Exception as error:
-            _warn(f"trackers.{threading.current_thread().name} failed, and the run goes on without it: {error}")
+            warn(f"trackers.{threading.current_thread().name} failed, and the run goes on without it: {error}")
 
 
 def _tensorboard(folder: RunFolder, lines: Lines) -> None:
@@ -108,7 +105,7 @@ def _wandb(folder: RunFolder, lines: Lines) -> None:
 _TRACKERS = {"tensorboard": _tensorboard, "wandb": _wandb}
 
 
-def _scalars(phase: str, line: Line) -> dict[str, float]:
+def _scalars(phase: str, line: Json) -> dict[str, float]:
     """Named GROUP/FIELD, by which both programs arrange their charts."""
 
     def grouped(name: str) -> str:
@@ -119,8 +116,3 @@ def _scalars(phase: str, line: Line) -> dict[str, float]:
         return name.replace("val_", "val/", 1) if name.startswith("val_") else f"train/{name}"
 
     return {grouped(name): value for name, value in numbers(line).items() if name != "step"}
-
-
-def _warn(text: str) -> None:
-    with suppress(OSError):
-        warn(text)

@@ -4,10 +4,8 @@ import argparse
 import time
 from collections.abc import Sequence
 from contextlib import closing
-from pathlib import Path
 
-from .errors import InputError, one_message, writing
-from .export import export_checkpoint
+from .command import one_message, positive
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -16,11 +14,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "--dry-run", action="store_true", help="check config and data, show a prompt and the memory needed, and stop"
     )
-    parser.add_argument("--gpus", type=int, metavar="N", help="with --dry-run: plan for N GPUs, not for this machine")
+    parser.add_argument(
+        "--gpus", type=positive, metavar="N", help="with --dry-run: plan for N GPUs, not for this machine"
+    )
     parser.add_argument("overrides", nargs="*", metavar="section.key=value", help="these win over the file")
     args = parser.parse_intermixed_args(argv)
-    if args.gpus is not None and (args.gpus < 1 or not args.dry_run):
-        parser.error("--gpus takes a number from 1 up, and goes with --dry-run; to train on several, use torchrun")
+    if args.gpus and not args.dry_run:
+        parser.error("--gpus goes with --dry-run; to train on several, use torchrun")
     with one_message():
         if args.dry_run:
             from .dry_run import dry_run
@@ -35,18 +35,22 @@ def train(config_name: str, overrides: Sequence[str] = ()) -> None:
     from . import console
     from .config_file import load_config
     from .distributed import joined
+    from .errors import InputError, writing
+    from .export import export_checkpoint
+    from .formats import duration
     from .lock import FolderLock
     from .plan import make_plan
+    from .resuming import check_folder
 
     config, started = load_config(config_name, overrides), time.perf_counter()
-    with closing(FolderLock(Path(config.run.dir).expanduser())) as lock:
+    with closing(FolderLock(config.run.folder)) as lock:
         with joined() as world:
             lock.take(world, create=False)  # bad input leaves no folder behind
             plan = make_plan(config, world)
             folder = plan.folder
             lock.take(world, create=True)
             with world.failing_together(InputError):
-                folder.check()  # again, since another run may have come and gone while the data was read
+                check_folder(folder)  # again, since another run may have come and gone while the data was read
             from .loop import Loop
 
             console.say(
@@ -58,7 +62,7 @@ def train(config_name: str, overrides: Sequence[str] = ()) -> None:
             with writing(folder.path):
                 export_checkpoint(folder.saved()[-1], folder.path, plan.source)
                 folder.mark_exported()
-    console.say(f"done in {(time.perf_counter() - started) / 60:.1f} min; the model is in {folder.model}")
+    console.say(f"done in {duration(time.perf_counter() - started)}; the model is in {folder.model}")
 
 
 if __name__ == "__main__":

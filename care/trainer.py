@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any
 
 from . import metrics
 from .data import Problem, Stream
@@ -17,12 +16,11 @@ from .plan import Plan
 from .policy import Policy
 from .reward import Reward, Score
 from .rollout import Batch
+from .run_files import Json
 from .sampler import Decoding, Sampler
 from .skips import Skips
 from .snapshots import Snapshots
 from .stopping import Stop
-
-Line = dict[str, Any]
 
 
 class Trainer:
@@ -61,7 +59,7 @@ class Trainer:
 
     def step(
         self, method: Method, stream: Stream, step: int, lr: float, skips: Skips | None = None
-    ) -> tuple[Batch, Line]:
+    ) -> tuple[Batch, Json]:
         """If it raises an error that the ranks share, no weight has changed, nor has the method's state."""
         started = time.perf_counter()
         self.policy.start_step(step)

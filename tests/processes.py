@@ -20,7 +20,7 @@ import torch.distributed as dist
 from tqdm import tqdm
 
 import care
-from care import errors, pulse, train
+from care import command, pulse, train
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
@@ -106,7 +106,7 @@ def _rank(arguments, env, traps, prepare, output):
     torch.set_num_threads(1)
     tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed process would leak
     signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
-    errors.RANK_0_FIRST_SECONDS, pulse.BEAT_SECONDS, pulse.SILENT_BEATS = 0, 0.05, 3600
+    command.RANK_0_FIRST_SECONDS, pulse.BEAT_SECONDS, pulse.SILENT_BEATS = 0, 0.05, 3600
     for trap in traps:
         trap.set()
     if prepare:

@@ -15,7 +15,7 @@ from care.ablation import jobs, results, sweep
 from care.config_file import SWEEPS, load_config
 from care.data import generate
 from care.errors import InputError, Stopped
-from care.report.command import report
+from care.report.build import report
 from care.verifiers import verify
 
 QUICK = ["cold_start.steps=3", "sampling.max_tokens=4", "data.prompts_per_step=2", "run.max_decoded_tokens=150"]

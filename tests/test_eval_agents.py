@@ -16,7 +16,7 @@ from care import evaluate, saved_agent, train
 from care.config_file import load_config
 from care.judge import Judge
 from care.policy import Policy
-from care.report.command import report
+from care.report.build import report
 
 PLUGIN = '''
 from pathlib import Path

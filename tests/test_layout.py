@@ -1,7 +1,8 @@
-"""Imports point one way, and the wheel holds what the checkout has."""
+"""Imports point one way, the map of the files is true, and the wheel holds what the checkout has."""
 
 import ast
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -19,10 +20,11 @@ LAYERS = [
     "trainer saver export dry_run evaluation trackers",
     "plan config_file validation skips saved_agent",
     "report explorer",
-    "methods run_folder",
+    "methods resuming",
+    "run_folder",
     "envs",
     "judge snapshots",
-    "inference judge_endpoint",
+    "inference judge_endpoint judge_text",
     "learner policy checkpoint lock stopping",
     "batching optimizer memory_plan shards episode",
     "agent",
@@ -33,9 +35,11 @@ LAYERS = [
     "cache draw reward pauses tools",
     "model",
     "packing prompting plugins problems holdout judge_config distributed backends",
+    "method_state",
+    "command run_files strict_yaml",
     "errors rollout",
-    "record",
-    "__init__ advantage loss verifiers data configs section files console pulse statistics",
+    "record console",
+    "__init__ advantage loss verifiers data configs section files formats pulse statistics",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
 SOURCES = sorted([*ROOT.glob("care/*.py"), *ROOT.glob("care/*/*.py"), *ROOT.glob("care/*/*/*.py")])
@@ -54,6 +58,29 @@ def test_imports_point_one_way(file):
                 assert target != "care" and (target != "transformers" or parts[0] == "model")
             elif level == len(parts):
                 assert DEPTH[target] > DEPTH[parts[0]], target
+
+
+def test_the_architecture_page_maps_every_module_and_no_other():
+    care, named = ROOT / "care", set()
+    table = (ROOT / "docs/architecture.md").read_text().split("## Files")[1].split("\n\n")[2]
+    for row in table.splitlines():
+        folder = care
+        for name, colon in re.findall(r"`([\w/]+(?:\.py|/))`(:?)", row):
+            path = folder / name
+            assert path.exists()
+            named.add(path)
+            folder = path if colon else folder
+    packages = [file.parent for file in care.glob("*/__init__.py")]
+    modules = [file for inner in (".", "model", "cuda", "envs", "methods") for file in (care / inner).glob("[!_]*.py")]
+    assert {*packages, *modules} - named - {path.parent for path in named} == set()
+
+
+@pytest.mark.parametrize("command", ["train", "ablate", "export", "report.command"])
+def test_help_waits_for_no_library(command):
+    words = [sys.executable, "-X", "importtime", "-m", f"care.{command}", "--help"]
+    done = subprocess.run(words, cwd=ROOT, capture_output=True, text=True, check=True)
+    assert "usage:" in done.stdout and "care.command" in done.stderr
+    assert not re.search(r"\| +(numpy|yaml|pydantic|jinja2|tqdm|torch)\b", done.stderr)
 
 
 def test_the_wheel_is_whole_and_runs_outside_the_checkout(tmp_path):

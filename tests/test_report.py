@@ -31,12 +31,14 @@ from care.prompting import PromptConfig
 from care.record import Part
 from care.report import live, sections, signature
 from care.report.command import main as care_report
-from care.report.curves import Curve, curve, mean_and_margin, over_seeds
+from care.report.curves import Curve, curve, over_seeds
 from care.report.cycles import cycles_section
 from care.report.episodes import episodes_section
 from care.report.plot import plot
-from care.report.runs import Run, variants
+from care.report.runs import Run
+from care.report.variants import variants
 from care.rollout import Batch, Rollout, Sample
+from care.statistics import mean_and_margin
 from care.tools import AgentConfig
 from care.verifiers import Box
 

@@ -3,7 +3,7 @@
 import pytest
 
 from care.errors import InputError
-from care.settings import parse_yaml
+from care.strict_yaml import parse_yaml
 
 
 @pytest.mark.parametrize("text", ["010", "1:30", "2024-01-02", "2024-13-45"])

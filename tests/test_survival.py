@@ -30,6 +30,7 @@ from torch.testing import assert_close
 from care import evaluate, export, pulse, shards, train
 from care.checkpoint import Checkpoint, checkpoint_at
 from care.config import OptimConfig
+from care.console import warn
 from care.data import Stream, fingerprint, load_problems
 from care.distributed import World
 from care.model import export as model_export
@@ -261,6 +262,26 @@ def close_trackers_slowly():
     Trackers.close = lambda _: time.sleep(2)
 
 
+def warn_in_steps():
+    start_step = Policy.start_step
+
+    def warning(self, step):
+        start_step(self, step)
+        if step == STEPS:
+            warn("all have found this")
+            if self.world.rank:
+                warn("rank 0 has not found this")
+
+    Policy.start_step = warning
+
+
+def test_a_warning_on_any_ranks_is_shown_once(halfway):
+    job = halfway.start(ranks=3, prepare=warn_in_steps)
+    assert not any(job.wait()), job.stderr
+    warnings = [line for line in job.stderr.splitlines() if line.startswith("warning")]
+    assert warnings == ["warning: all have found this", "warning: on rank 1: rank 0 has not found this"]
+
+
 def test_no_rank_ends_before_rank_0_has_said_why(halfway):
     job = halfway.start(ranks=2, prepare=close_trackers_slowly)
     job.processes[1].join(240)  # from which torchrun counts down
@@ -475,6 +496,12 @@ def test_the_model_of_a_cold_start_alone_is_not_taken_for_another_runs(run):
     shutil.rmtree(run.folder / "model")
     train.main([*run.arguments, "cold_start.steps=0"])
     assert not (run.folder / "cold_start.jsonl").exists()
+
+
+def test_a_log_that_an_editor_has_saved_resumes_as_it_was(halfway, unbroken):
+    log = halfway.folder / "metrics.jsonl"
+    log.write_bytes(log.read_text().rstrip().replace("\n", "\r\n\r\n").encode("utf-8-sig"))
+    assert halfway.finish().result() == unbroken.result()
 
 
 def test_no_step_leaves_anything_in_memory(run, monkeypatch):

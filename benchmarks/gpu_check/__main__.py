@@ -14,9 +14,10 @@ import torch
 import transformers
 
 from care import console
+from care.command import one_message
 from care.config import Config
 from care.distributed import World, joined
-from care.errors import InputError, one_message
+from care.errors import InputError
 from care.memory_plan import plan_memory
 from care.model import device
 from care.model.chat import Chat

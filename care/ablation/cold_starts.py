@@ -4,11 +4,8 @@ import hashlib
 import json
 from typing import Any
 
-from ..backends.config import FREE_BACKEND_KEYS
-from ..config import Config
-from ..judge_config import FREE_KEYS
+from ..config import MACHINE_KEYS, Config
 from ..methods import GRPO, METHODS, PEARL, GroupKeys, Method, method_class
-from ..tools import FREE_AGENT_KEYS
 
 _ALWAYS: dict[str, Any] = {
     "model": True,
@@ -20,7 +17,7 @@ _ALWAYS: dict[str, Any] = {
 }
 _HOOKS = ("agent", "attach", "prepare")  # by these a method words, replays or leaves out traces
 # Threads and timeouts. Another address may be another server, with other results.
-_OF_THE_MACHINE = [key for key in (*FREE_AGENT_KEYS, *FREE_BACKEND_KEYS, *FREE_KEYS) if not key.endswith(".url")]
+_OF_THE_MACHINE = [key for key in MACHINE_KEYS if not key.endswith(".url")]
 
 
 def cold_start_key(config: Config) -> str:

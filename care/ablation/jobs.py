@@ -15,7 +15,8 @@ import torch
 from ..config_file import load_config
 from ..console import say
 from ..errors import InputError, writing
-from ..files import write_text
+from ..files import read_object, write_text
+from ..formats import duration
 from ..report.runs import TRAIN_LOG, Run
 from ..stopping import Stop
 from .sweep import Job
@@ -46,9 +47,8 @@ class _Attempt:
     def why_it_failed(self) -> str:
         if (code := self.process.returncode) < 0:
             return f"it was ended by a signal: {signal.strsignal(-code)}"
-        lines = self.log.read_bytes()[self._earlier_bytes :].decode(errors="replace").splitlines() or [
-            "it said nothing"
-        ]
+        said = self.log.read_bytes()[self._earlier_bytes :].decode(errors="replace")
+        lines = said.splitlines() or ["it said nothing"]
         return next((line for line in reversed(lines) if line.startswith("error: ")), lines[-1]).removeprefix("error: ")
 
 
@@ -72,7 +72,7 @@ def run_all(jobs: list[Job], at_once: int | None, ranks: int) -> None:
                     write_text(attempt.job.folder / _STAMP, attempt.settings)
                 finished += 1
                 left = (time.monotonic() - started) / finished * (total - finished)
-                say(f"{finished}/{total} {attempt.job.folder} | {left / 60:.0f} min left")
+                say(f"{finished}/{total} {attempt.job.folder} | {duration(left)} left")
             unfinished = {*waiting, *(attempt.job for attempt in running.values())}
             ready = [] if failures else [job for job in waiting if job.after not in unfinished]
             for place, job in zip([p for p in range(len(places)) if p not in running], ready, strict=False):
@@ -85,9 +85,7 @@ def run_all(jobs: list[Job], at_once: int | None, ranks: int) -> None:
 
 def is_finished(folder: Path) -> bool:
     """The stamp stays when a run is given more steps or tokens, and is out of date until it has used them."""
-    try:
-        stamped = json.loads((folder / _STAMP).read_bytes())["run"]
-    except (OSError, ValueError):
+    if not (stamped := read_object(folder / _STAMP).get("run")):
         return False
     config = Run(folder).config
     return all(stamped.get(key) == config.get(f"run.{key}") for key in ("steps", "max_decoded_tokens"))

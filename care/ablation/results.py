@@ -1,8 +1,7 @@
-"""A sweep's table and curves. Variants share their seeds and cold starts, so they are compared seed by seed."""
+"""A sweep's results. Variants share their seeds and cold starts, so they are compared seed by seed."""
 
 import difflib
 import json
-import math
 from pathlib import Path
 
 import numpy as np
@@ -10,16 +9,16 @@ import numpy as np
 from ..console import warn
 from ..errors import InputError
 from ..files import write_text
-from ..report.curves import AXES, Axis, Curve, curve, mean_and_margin, over_seeds, positions
-from ..report.page import amount
+from ..report.curves import AXES, Axis, Curve, curve, over_seeds, positions
 from ..report.plot import plot
-from ..report.runs import Log, Run, variants
-from ..statistics import share_of_gain
+from ..report.runs import Log, Run
+from ..report.variants import variants
+from ..statistics import mean_and_margin, share_of_gain
 from .jobs import is_finished
 from .sweep import Sweep, run_folder
+from .table import Row, as_logged, cells_of, markdown
 
 Seeds = dict[int, Log]
-Row = dict[str, list[float]]
 _AXES: tuple[Axis, ...] = ("tokens", "seconds")
 _USUAL_COLUMNS = {"val_calls": "Calls", "val_reward_rubric_share": "Rubric share", "val_reward_iou": "IoU"}
 _LAST_STEPS = 10  # over which a field of training is averaged, since each step has other problems
@@ -35,16 +34,16 @@ def write_results(sweep: Sweep, out: Path) -> str:
         name: _row(own, logs.get(against[name], {}), logs.get(against.get(against[name], ""), {}))
         for name, own in logs.items()
     }
-    cells = {name: _cells(name, row, against[name]) for name, row in rows.items()}
+    cells = {name: cells_of(name, row, against[name]) for name, row in rows.items()}
     for field in _columns(sweep, [log for own in logs.values() for log in own.values()]):
         title = _USUAL_COLUMNS.get(field, field)
         for name, own in logs.items():
             ends, others = _ends(own, field), _ends(logs.get(against[name], {}), field)
             values, gains = list(ends.values()), [ends[seed] - others[seed] for seed in ends if seed in others]
             rows[name] |= {f"final/{field}": values, f"gain/{field}": gains}
-            cells[name] |= {title: _as_logged(values), f"Δ {title}": _as_logged(gains, "+")}
+            cells[name] |= {title: as_logged(values), f"Δ {title}": as_logged(gains, "+")}
     write_text(out / "results.json", json.dumps(rows, indent=2) + "\n")
-    write_text(out / "table.md", table := _markdown(list(cells.values())))
+    write_text(out / "table.md", table := markdown(list(cells.values())))
     if drawn := [name for name in sweep.plot or rows if name in rows]:
         panels = {AXES[axis]: [_mean_curve(logs[name], axis, name) for name in drawn] for axis in _AXES}
         plot(panels, out / "curves.png", "held-out accuracy")
@@ -125,59 +124,3 @@ def _mean_curve(seeds: Seeds, axis: Axis, label: str) -> Curve:
 
 def _final(log: Log) -> float:
     return log.known("val_accuracy")[-1]
-
-
-def _cells(name: str, row: Row, against: str) -> dict[str, str]:
-    def to_match(axis: Axis) -> str:
-        return _share(row[f"{axis}_to_match"]) or ("never" if row["gain"] else "")
-
-    seeds, pairs = len(row["seeds"]), len(row["gain"])
-    return {
-        "Variant": name,
-        "Seeds": str(seeds),
-        "Start": f"{100 * np.mean(row['start']):.1f}",
-        "Final": _estimate(row["final"]),
-        "Against": against + (f", on {pairs}" if against and pairs < seeds else ""),
-        "Gain": _estimate(row["gain"], "+"),
-        "Gain kept": _share(row["gain_kept"]),
-        "Tokens to match": to_match("tokens"),
-        "Time to match": to_match("seconds"),
-        "Tokens": amount(float(np.mean(row["decoded_tokens"]))),
-        "Seconds": f"{np.mean(row['seconds']):.0f}",
-        "Reply tokens": f"{np.mean(row['reply_tokens']):.0f}" if row["reply_tokens"] else "",
-        "Repaired, %": _estimate(row["repair_success"]),
-        "Negatives clipped, %": _estimate(row["clipped_negative"]),
-    }
-
-
-def _markdown(rows: list[dict[str, str]]) -> str:
-    """Without the columns that are empty."""
-    columns = [[title, *(row[title] for row in rows)] for title in rows[0] if any(row[title] for row in rows)]
-    widths = [max(map(len, column)) for column in columns]
-    head, *body = zip(*columns, strict=True)
-    lines = [head, ["-" * width for width in widths], *body]
-    return "".join(f"| {' | '.join(map(str.ljust, cells, widths))} |\n" for cells in lines)
-
-
-def _estimate(shares: list[float], sign: str = "") -> str:
-    """A rate below 1%, as of clipping, keeps two digits."""
-    if not shares:
-        return ""
-    mean, margin = mean_and_margin(100 * np.array(shares))
-    digits = 1 if sign or not 0 < mean < 1 else 1 - math.floor(math.log10(mean))
-    return _with_margin(mean, margin, sign, digits)
-
-
-def _as_logged(values: list[float], sign: str = "") -> str:
-    if not values:
-        return ""
-    mean, margin = mean_and_margin(values)
-    return _with_margin(mean, margin, sign, digits=3 if abs(mean) < 1 else 2)
-
-
-def _with_margin(mean: np.ndarray, margin: np.ndarray, sign: str, digits: int) -> str:
-    return f"{mean:{sign}.{digits}f}" + ("" if math.isnan(margin) else f" ± {margin:.{digits}f}")
-
-
-def _share(share: list[float]) -> str:
-    return f"{share[0]:.0%}" if share else ""

@@ -10,8 +10,9 @@ from pydantic import Field, ValidationError
 from ..config_file import SWEEPS, find_file, load_config
 from ..errors import InputError
 from ..report.runs import COLD_STARTS, RUNS
-from ..section import Section
-from ..settings import parse_yaml
+from ..run_files import MODEL
+from ..section import Section, first_fault
+from ..strict_yaml import parse_yaml
 from .cold_starts import cold_start_key
 
 Name = Annotated[str, Field(pattern=r"^\w[\w.=+-]*$")]  # it names a folder
@@ -48,8 +49,7 @@ def read_sweep(name: str) -> Sweep:
     try:
         sweep = Sweep.model_validate(parse_yaml(file.read_bytes(), name))
     except ValidationError as error:
-        first = error.errors()[0]
-        raise InputError(f"{name}: {'.'.join(map(str, first['loc'])) or 'the file'}: {first['msg']}") from None
+        raise InputError(f"{name}: {first_fault(error)}") from None
     for other in [*(sweep.plot or ()), *(variant.against for variant in sweep.variants.values())]:
         if other and other not in sweep.variants:
             raise InputError(f"{name}: there is no variant {other!r}; there are {', '.join(sweep.variants)}")
@@ -83,6 +83,6 @@ def jobs(sweep: Sweep, out: Path, overrides: Sequence[str]) -> list[Job]:
                 folder = out / COLD_STARTS / f"seed-{seed}-{key}"
                 first = Job(folder, variant.config, (*own, "run.steps=0"), is_cold_start=True)
                 start = cold_starts.setdefault(key, first)
-                own += (f"model.path={start.folder / 'model'}", "cold_start.steps=0")
+                own += (f"model.path={start.folder / MODEL}", "cold_start.steps=0")
             runs.append(Job(run_folder(out, name, seed), variant.config, own, start))
     return [*cold_starts.values(), *runs]

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field
 
 from ..agent import Agent, AgentSettings
-from ..checkpoint import MethodState
 from ..data import Problem, Stream
 from ..judge import Judge
 from ..loss import Cispo, Sapo, SequenceClip, Term, TokenClip
+from ..method_state import MethodState
 from ..policy import Policy
 from ..rollout import Batch
 from ..section import Section

@@ -1,132 +1,34 @@
 """Rebuild a run's report, or compare runs; with eval folders, also a table of methods by benchmarks."""
 
 import argparse
-import os
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
-from ..console import say, warn
-from ..errors import InputError, one_message, writing
-from ..files import write_text
-from .comparison import comparison_page, variant_curves
-from .curves import AXES, Axis
-from .page import MARK, REPORT, Section, write_page
-from .plot import FORMATS, plot
-from .runs import COLD_STARTS, Run, Variant, is_run, variants
-from .sections import run_page
-from .table import Benchmarks, read_scores, trainer_of
+from ..command import one_message, path
 
-_DEPTH = 4  # folders, below one that is named
+_PICTURES = (".png", ".svg", ".pdf")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="care-report", description=__doc__)
     parser.add_argument(
-        "folders", nargs="+", type=_path, metavar="FOLDER", help="a run, an eval folder, or a folder of them"
+        "folders", nargs="+", type=path, metavar="FOLDER", help="a run, an eval folder, or a folder of them"
     )
     parser.add_argument(
-        "--out", type=_path, help="a file NAME.html, or a folder; by default the one run's own, or else runs/comparison"
+        "--out", type=path, help="a file NAME.html, or a folder; by default the one run's own, or else runs/comparison"
     )
     parser.add_argument(
-        "--plot", type=_path, metavar="FILE", help=f"also draw validation accuracy: {', '.join(FORMATS)}"
+        "--plot", type=path, metavar="FILE", help=f"also draw validation accuracy: {', '.join(_PICTURES)}"
     )
     parser.add_argument(
         "--ignore", action="append", default=[], metavar="KEY", help="a config key that may differ between seeds"
     )
     args = parser.parse_intermixed_args(argv)
-    if args.plot and args.plot.suffix.lower() not in FORMATS:
-        parser.error(f"--plot takes a file that ends in {', '.join(FORMATS)}")
+    if args.plot and args.plot.suffix.lower() not in _PICTURES:
+        parser.error(f"--plot takes a file that ends in {', '.join(_PICTURES)}")
     with one_message():
+        from .build import report
+
         report(args.folders, args.out, args.plot, args.ignore)
-
-
-def report(folders: Sequence[Path], out: Path | None, picture: Path | None = None, ignored: Sequence[str] = ()) -> None:
-    found = {path.resolve(): path for folder in folders for path in _find(folder)}
-    runs = {place: Run(path) for place, path in found.items() if is_run(path)}
-    scores = [score for path in found.values() if _is_evaluation(path) for score in read_scores(path)]
-    for score in scores:
-        if (trainer := trainer_of(score, list(runs.values()))) and trainer not in runs:
-            runs[trainer] = Run(trainer)
-    grouped = _grouped(list(runs.values()), ignored)
-    benchmarks = Benchmarks(scores, grouped)
-    for warning in benchmarks.warnings:
-        warn(warning)
-
-    alone = grouped[0].runs[0] if len(runs) == 1 and not scores else None
-    out = out or (alone.path if alone else Path("runs/comparison"))
-    file = out if out.suffix.lower() == ".html" else out / REPORT
-    tables = (
-        {file.with_suffix(".csv"): benchmarks.csv(), file.with_suffix(".tex"): benchmarks.latex()} if scores else {}
-    )
-    _check_ours(file, list(tables))
-    if picture:
-        _plot(grouped, picture)
-    section = Section("Benchmarks", tables=[benchmarks.table()] if scores else [])
-    write_page(run_page(alone) if alone else comparison_page(grouped, section), file)
-    for path, text in tables.items():
-        with writing(path):
-            write_text(path, text)
-    say("\n".join(f"wrote {path}" for path in (file, *tables, picture) if path))
-
-
-def _find(folder: Path) -> list[Path]:
-    def below(top: Path) -> Iterator[Path]:
-        for name, children, _ in os.walk(top, followlinks=True):
-            path = Path(name)
-            if is_found := is_run(path) or _is_evaluation(path):
-                yield path
-            is_last = is_found or len(path.relative_to(top).parts) == _DEPTH
-            children[:] = [] if is_last else sorted(each for each in children if each[0] != "." and each != COLD_STARTS)
-
-    if not folder.is_dir():
-        raise InputError(f"{folder}: no such folder")
-    if not (found := list(below(folder))):
-        raise InputError(f"{folder} holds no run (with run.json and config.yaml) and no evaluation (with summary.json)")
-    return found
-
-
-def _is_evaluation(folder: Path) -> bool:
-    return (folder / "summary.json").is_file()
-
-
-def _grouped(runs: list[Run], ignored: Sequence[str]) -> list[Variant]:
-    for key in ignored:
-        if key == "method.name" or not any(key in run.config for run in runs):
-            raise InputError(f"--ignore: {key} is no key that these runs' seeds could differ in")
-    grouped = variants(runs, ignored)
-    for variant in grouped:
-        for seed, count in Counter(str(run.config.get("run.seed")) for run in variant.runs).items():
-            if count > 1:
-                warn(f"{count} runs of {variant.label} have the seed {seed}, so its interval is too narrow")
-    return grouped
-
-
-def _check_ours(file: Path, beside: list[Path]) -> None:
-    """An earlier report, and its tables, may be replaced. Nothing else may."""
-    with writing(file):
-        if file.is_file():
-            with file.open("rb") as stream:
-                if MARK.encode() in stream.read(500):
-                    return
-    if taken := [path for path in (file, *beside) if path.exists()]:
-        raise InputError(f"{taken[0]} was not written by care-report; choose another --out")
-
-
-def _plot(grouped: list[Variant], file: Path) -> None:
-    field = "val_accuracy" if variant_curves(grouped, "val_accuracy", "step") else "accuracy"
-    axes: dict[Axis, str] = {"tokens": AXES["tokens"], "seconds": "seconds of training"}
-    if not any(run.log.known("decoded_tokens").any() for variant in grouped for run in variant.runs):
-        axes = {"step": AXES["step"], "seconds": axes["seconds"]}
-    panels = {name: variant_curves(grouped, field, axis) for axis, name in axes.items()}
-    if not any(panels.values()):
-        raise InputError("--plot: no run here has logged an accuracy")
-    with writing(file):
-        plot(panels, file, "validation accuracy" if field == "val_accuracy" else "training accuracy")
-
-
-def _path(text: str) -> Path:
-    return Path(text).expanduser()
 
 
 if __name__ == "__main__":

@@ -5,13 +5,14 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+from ..formats import amount, duration
 from .charts import MORE_CHARTS
 from .curves import Axis, Curve, curve, over_seeds
 from .episodes import PARTS
-from .page import Chart, Page, Section, Table, amount, duration
-from .runs import Variant
+from .page import Chart, Page, Section, Table
 from .sections import seconds_by_part
 from .table import NOTE, cell_of, described
+from .variants import Variant
 
 _CHARTS = {
     "accuracy": ("Training accuracy", "share"),

@@ -1,14 +1,12 @@
 """Labelled curves with bands: from one run's log, or the mean over seeds."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from ..statistics import mean_and_margin
 from .runs import Log
 
 Values = np.ndarray | Sequence[float]
@@ -69,21 +67,6 @@ def over_seeds(curves: Sequence[Curve], label: str) -> Curve:
     return Curve(label, grid, mean, mean - half, mean + half)
 
 
-def mean_and_margin(values: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    """Over the first axis: the mean, and half the width of Student's 95% interval, which is NaN for one value."""
-    values = np.asarray(values, dtype=float)
-    n, mean = len(values), values.mean(0)
-    return mean, _t(n - 1) * values.std(0, ddof=1) / math.sqrt(n) if n > 1 else mean * math.nan
-
-
 def spread(count: int, most: int) -> np.ndarray:
     """At most so many indices, evenly from the first to the last."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
-
-
-@cache
-def _t(freedom: int) -> float:
-    """The 97.5% point. With t = √ν·tan θ, the density is proportional to cos^(ν−1) θ, which is easy to integrate."""
-    edges = np.linspace(0, min(math.pi / 2, 10 / math.sqrt(freedom)), 4001)
-    mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1))
-    return math.sqrt(freedom) * math.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))

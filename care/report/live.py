@@ -1,11 +1,11 @@
 """The report of a run in progress. Nothing that goes wrong here reaches the run."""
 
 import time
-from contextlib import suppress
 from pathlib import Path
 
 from ..console import warn
-from .page import REPORT, write_page
+from ..run_files import REPORT
+from .page import write_page
 from .runs import Run
 from .sections import run_page
 
@@ -29,6 +29,5 @@ class LiveReport:
         except Exception as error:
             if not self._has_warned:
                 self._has_warned = True
-                with suppress(OSError):
-                    warn(f"{self.file} could not be written, which `care-report` can make up for: {error}")
+                warn(f"{self.file} could not be written, which `care-report` can make up for: {error}")
         self._next = time.monotonic() + _REST * (time.monotonic() - started)

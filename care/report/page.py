@@ -14,10 +14,9 @@ from markupsafe import Markup
 
 from ..errors import writing
 from ..files import write_text
+from ..run_files import Json
 from .curves import AXES, Axis, Curve
-from .runs import Json
 
-REPORT = "report.html"
 MARK = '<meta name="generator" content="care-report">'
 _TEMPLATES = Path(__file__).with_name("templates")
 
@@ -90,16 +89,6 @@ def write_page(page: Page, file: Path) -> None:
     )
     with writing(file):
         write_text(file, html.encode(errors="replace").decode())  # half a surrogate pair is valid JSON, and not UTF-8
-
-
-def duration(seconds: float) -> str:
-    size, unit = (3600, "h") if seconds >= 6000 else (60, "min") if seconds >= 100 else (1, "s")
-    return f"{seconds / size:,.1f} {unit}"
-
-
-def amount(count: float) -> str:
-    size, unit = (1e9, "B") if count >= 1e9 else (1e6, "M") if count >= 1e6 else (1e3, "k") if count >= 1e4 else (1, "")
-    return f"{count / size:,.{bool(unit):d}f}{unit}"
 
 
 def _template(name: str) -> str:

@@ -9,7 +9,6 @@ from ..files import replacing
 from .curves import Curve
 
 PALETTE = ["#2f6fdd", "#e07b1a", "#17966b", "#c7417b", "#7a5cd6", "#1f9bb8", "#a08a12", "#6b7280"]
-FORMATS = (".png", ".svg", ".pdf")
 _DASHES = ["-", "--", ":", "-."]  # once the colours run out
 
 

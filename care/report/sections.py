@@ -8,12 +8,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..files import by_step
+from ..formats import amount, duration
+from ..run_files import EXPLORER, Json, by_step, read_lines
 from . import cycles, episodes, failures, perception
 from .charts import MORE_CHARTS, fields_chart
 from .curves import curve, window
-from .page import Chart, Figure, Page, Section, Table, amount, duration
-from .runs import Json, Run, read_lines, shown
+from .page import Chart, Figure, Page, Section, Table
+from .runs import Run, shown
 from .signature import signature_section
 
 EXPLORER_BYTES = 4 << 20
@@ -80,11 +81,11 @@ def learning(run: Run) -> Section:
 
 def explorer(run: Run) -> Section:
     """The last step first, and then the others from coarse to fine, for as long as they fit."""
-    files = [file for _, file in sorted(by_step(run.path / "explorer").items(), reverse=True)]
+    files = [*by_step(run.path / EXPLORER).values()][::-1]
     groups: list[Json] = []
     room = EXPLORER_BYTES
     for index in sorted(range(len(files)), key=lambda index: f"{index:016b}"[::-1]):
-        lines = list(read_lines(files[index], EXPLORER_BYTES))
+        lines = list(read_lines(files[index], EXPLORER_BYTES, finite=True))
         if (room := room - len(json.dumps(lines))) < 0 and groups:
             break
         groups += lines

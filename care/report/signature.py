@@ -6,10 +6,11 @@ from itertools import groupby, islice
 import numpy as np
 
 from ..advantage import signature, z_scores
-from ..files import by_step
-from .curves import Curve, mean_and_margin, spread
+from ..run_files import ROLLOUTS, Json, by_step, read_lines
+from ..statistics import mean_and_margin
+from .curves import Curve, spread
 from .page import Chart, Section, Table
-from .runs import Json, Run, read_lines
+from .runs import Run
 
 # A longer run is sampled: so many steps, spread evenly, share these limits.
 STEPS, LINES, BYTES = 50, 40_000, 48 << 20
@@ -57,11 +58,11 @@ def signature_section(run: Run) -> Section | None:
 
 def _subgroups(run: Run) -> Iterator[tuple[float, list[float]]]:
     """The anchor's reward and the negatives'."""
-    files = [file for _, file in sorted(by_step(run.path / "rollouts").items())]
+    files = list(by_step(run.path / ROLLOUTS).values())
     chosen = spread(len(files), STEPS)
     for index in chosen:
         most_lines, most_bytes = LINES // len(chosen), BYTES // len(chosen)
-        lines = list(islice(read_lines(files[index], most_bytes), most_lines))
+        lines = list(islice(read_lines(files[index], most_bytes, finite=True), most_lines))
         if lines and "role" not in lines[0]:
             return
         groups = [list(group) for _, group in groupby(lines, key=lambda line: line.get("problem_id"))]

@@ -1,21 +1,21 @@
-"""Methods by benchmarks over seeds, from eval folders."""
+"""Methods by benchmarks over seeds, for the page and as CSV and LaTeX."""
 
 import csv
 import io
-import json
 import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
 from ..errors import InputError
-from .curves import mean_and_margin
+from ..run_files import MODEL
+from ..statistics import mean_and_margin
 from .page import Table
-from .runs import Json, Run, Variant, is_run
+from .scores import Score, trainer_of
+from .variants import Variant
 
 NOTE = (
     "Accuracy in percent, with a 95% interval: Student's over seeds, "
@@ -24,25 +24,6 @@ NOTE = (
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {"[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
-
-
-@dataclass(frozen=True)
-class Score:
-    """One model on one benchmark."""
-
-    folder: Path
-    benchmark: str
-    model: str
-    figures: Json  # its entry in summary.json
-
-    @property
-    def setup(self) -> Json:
-        """What scores must have in common to be averaged. The hash of saved replies covers the replies too."""
-        figures, decoding = self.figures, self.figures.get("decoding")
-        setup = {
-            key: figures.get(key) for key in ("count", "scorer", "prompt", "method", "agent", "backend", "scoring")
-        }
-        return setup | ({"decoding": decoding | {"seed": 0}, "data": figures.get("data_hash")} if decoding else {})
 
 
 class Cell(NamedTuple):
@@ -65,31 +46,6 @@ def described(cell: Cell | None) -> str:
     return f"{100 * cell.mean:.1f}" + f" [{100 * cell.low:.1f}, {100 * cell.high:.1f}]" * (not math.isnan(cell.low))
 
 
-def read_scores(folder: Path) -> list[Score]:
-    try:
-        scores = []
-        for benchmark, entry in (summary := json.loads((folder / "summary.json").read_bytes())).items():
-            named = next((each["model"] for each in summary.values() if "model" in each), str(folder))
-            for model, figures in entry.get("models", {named: {}}).items():
-                scores.append(Score(folder, benchmark, model, entry | figures))
-        if all(0 <= score.figures["accuracy"] <= 1 and score.figures["count"] > 0 for score in scores):
-            return scores
-    except (OSError, ValueError, AttributeError, KeyError, TypeError):
-        pass
-    raise InputError(f"{folder / 'summary.json'} is damaged, or was not written by eval.py")
-
-
-def trainer_of(score: Score, runs: Sequence[Run]) -> Path | None:
-    """The run whose model or checkpoint was scored. Its path is as it was typed, so it may have moved since."""
-    model = Path(score.model).expanduser()
-    folder = model.parent.parent if model.parent.name == "checkpoints" else model.parent
-    if model.name != "model" and model.parent.name != "checkpoints":
-        return None
-    named = [run.path for run in runs if Path(str(run.config.get("run.dir"))).expanduser() == folder]
-    near = [base / folder for base in score.folder.resolve().parents]
-    return next((path.resolve() for path in [*near, *named * (len(named) == 1), folder] if is_run(path)), None)
-
-
 class Benchmarks:
     """A row for each variant, and for each model that no known run trained."""
 
@@ -101,7 +57,7 @@ class Benchmarks:
         places = {trainer: place for place, trainer in enumerate([None, *labels])}
         for score in sorted(scores, key=lambda score: places[self._trainers[id(score)]]):
             trainer, part = self._trainers[id(score)], Path(score.model).name
-            label = labels[trainer] + f" at {part}" * (part != "model") if trainer else score.model
+            label = labels[trainer] + f" at {part}" * (part != MODEL) if trainer else score.model
             label += " without tools" * (score.figures.get("agent") == {"tool_names": []})
             found[label][score.benchmark].append(score)
 

@@ -7,12 +7,12 @@ from statistics import fmean
 from typing import Any
 
 from ...agent import Agent, AgentSettings
-from ...checkpoint import MethodState
 from ...console import warn
 from ...data import Problem, Stream
 from ...envs.roles import GENERATOR, JUDGE, ROLES, SOLVER, plain_answer
 from ...envs.search import Searcher, SearchKeys
 from ...errors import InputError
+from ...method_state import MethodState
 from ...policy import Policy
 from ...rollout import Batch
 from ...snapshots import Snapshots
