@@ -21,6 +21,7 @@ from care.config import MemoryConfig
 from care.data import Problem
 from care.distributed import World
 from care.episode import Dialogue
+from care.framing import Framing
 from care.inference import frozen_policy
 from care.model.chat import Chat
 from care.model.source import locate
@@ -69,7 +70,8 @@ def measure(chat: Chat, model: Model, episodes: int, said: int, result: int) -> 
         for number in range(episodes):  # prompts about as long as a result; only the template's opening is shared
             problem = Problem(str(number), chr(ord("a") + number % 26) + read(""), "")
             prompt = chat.prompt(problem)
-            yield Request(Tokens(prompt, []), [number], None, [Timed(agent, chat, problem, prompt, TURNS * said + 1)])
+            dialogue = Timed(Framing(agent, chat), problem, prompt, TURNS * said + 1)
+            yield Request(Tokens(prompt, []), [number], None, [dialogue])
 
     agent = Agent(AgentConfig(max_calls=TURNS - 1, max_result_tokens=result), [read], EveryTurn)
     sampler, every_id = Sampler(model, frozenset(), episodes, 2048), np.arange(model.shape.vocab)

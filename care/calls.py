@@ -3,77 +3,116 @@
 Python cannot end a thread. One that takes too long is left behind, and being a daemon it does not delay the exit.
 """
 
-import math
+import time
 import weakref
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
 from queue import SimpleQueue
-from threading import Lock, Semaphore, Thread
+from threading import Lock, Thread
 from typing import Any, TypeVar
 
 from .errors import BackendDown, ToolError
+from .record import Part
 from .tools import AgentConfig, Outage
 
 T = TypeVar("T")
-Jobs = SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
+Outcome = list[Part] | ToolError
+_Job = Callable[[], bool]  # false if its thread has been given up
+_NAP = 0.05  # seconds. The watcher ends this soon after the last call
+
+
+@dataclass(eq=False)
+class _Call:
+    tool: str
+    work: Callable[[], list[Part]]
+    then: Callable[[Outcome], Any]
+    future: Future[Any]
 
 
 class Calls:
     def __init__(self, limits: AgentConfig) -> None:
-        self.limits, self._lock = limits, Lock()
-        self._callers, self._tools = _Threads(limits.threads), _Threads(math.inf)
+        self.limits, self._lock, self._threads = limits, Lock(), _Threads(limits.threads)
+        self._deadlines: dict[_Call, float] = {}  # of the calls that run, the earliest first
+        self._is_watched = False
         self._outages: Counter[str] = Counter()  # by tool, since its last result
 
-    def start(self, work: Callable[[], T]) -> Future[T]:
-        """It can be cancelled for as long as it waits for its turn."""
-        return self._callers.submit(work)
+    def start(self, tool: str, work: Callable[[], list[Part]], then: Callable[[Outcome], T]) -> Future[T]:
+        """What `then` makes of the outcome. While it waits for a thread, it can be cancelled, and uses no time up."""
+        call = _Call(tool, work, then, Future())
+        self._threads.submit(partial(self._run, call))
+        return call.future
 
-    def timed(self, tool: str, work: Callable[[], T]) -> T:
-        """Inside `start`, so that the wait for a thread does not count."""
-        wait([future := self._tools.submit(work)], self.limits.call_seconds)
-        error = future.exception() if future.done() else Outage("the call took too long")
-        with self._lock:  # a call that a tool turns down may never have reached what it depends on
-            outages = self._outages[tool] = self._outages[tool] + isinstance(error, Outage) if error else 0
-        if isinstance(error, Outage) and outages >= self.limits.max_outages:
-            raise BackendDown(
-                f"the tool {tool} has not answered {outages} calls in a row (the last: {error}). "
-                "If what it depends on is up, raise agent.call_seconds or agent.max_outages"
-            )
-        if isinstance(error, ToolError):
-            raise error
-        return future.result()
+    def _run(self, call: _Call) -> bool:
+        if not call.future.set_running_or_notify_cancel():
+            return True
+        with self._lock:
+            self._deadlines[call] = time.monotonic() + self.limits.call_seconds
+            if not self._is_watched:
+                self._is_watched = True
+                Thread(target=self._watch, daemon=True).start()
+        try:
+            parts = call.work()
+        except BaseException as error:
+            return self._end(call, error)
+        return self._end(call, parts)
+
+    def _watch(self) -> None:
+        while True:
+            with self._lock:
+                if not self._deadlines:
+                    self._is_watched = False
+                    return
+                call, deadline = next(iter(self._deadlines.items()))
+            if (left := deadline - time.monotonic()) > 0:
+                time.sleep(min(left, _NAP))
+            elif self._end(call, Outage("the call took too long")):
+                self._threads.add()
+
+    def _end(self, call: _Call, outcome: list[Part] | BaseException) -> bool:
+        """False if it has ended already. So what a tool returns after its time is up gets no further."""
+        with self._lock:
+            if self._deadlines.pop(call, None) is None:
+                return False
+            if isinstance(outcome, list):  # a call that a tool turns down may never have reached what it depends on
+                self._outages[call.tool] = 0
+            outages = self._outages[call.tool] = self._outages[call.tool] + isinstance(outcome, Outage)
+        try:
+            if isinstance(outcome, Outage) and outages >= self.limits.max_outages:
+                raise BackendDown(
+                    f"the tool {call.tool} has not answered {outages} calls in a row (the last: {outcome}). "
+                    "If what it depends on is up, raise agent.call_seconds or agent.max_outages"
+                )
+            if not isinstance(outcome, list | ToolError):
+                raise outcome
+            call.future.set_result(call.then(outcome))
+        except BaseException as error:
+            call.future.set_exception(error)
+        return True
 
 
 class _Threads:
     """They are used again, since a new one costs more than a local search. The standard pool's are no daemons."""
 
-    def __init__(self, most: float) -> None:
-        self._most, self._count, self._lock = most, 0, Lock()
-        self._jobs, self._idle = Jobs(), Semaphore(0)
+    def __init__(self, most: int) -> None:
+        self._unstarted, self._jobs = most, SimpleQueue[_Job | None]()
         weakref.finalize(self, self._jobs.put, None).atexit = False
 
-    def submit(self, work: Callable[[], T]) -> Future[T]:
-        future: Future[T] = Future()
-        self._jobs.put((future, work))
-        with self._lock:
-            if self._count < self._most and not self._idle.acquire(blocking=False):
-                self._count += 1
-                Thread(target=_serve, args=(self._jobs, self._idle), daemon=True).start()
-        return future
+    def submit(self, job: _Job) -> None:
+        self._jobs.put(job)
+        if self._unstarted > 0:
+            self._unstarted -= 1
+            self.add()
+
+    def add(self) -> None:
+        Thread(target=_serve, args=(self._jobs,), daemon=True).start()
 
 
-def _serve(jobs: Jobs, idle: Semaphore) -> None:
+def _serve(jobs: SimpleQueue[_Job | None]) -> None:
     while job := jobs.get():
-        _fulfil(*job)
+        if not job():
+            return
         del job  # it holds an episode, and through that the pool
-        idle.release()
     jobs.put(None)  # for the next thread
-
-
-def _fulfil(future: Future[T], work: Callable[[], T]) -> None:
-    if future.set_running_or_notify_cancel():
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)

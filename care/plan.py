@@ -6,13 +6,13 @@ from .agent import Agent
 from .config import Config
 from .data import DataError, Problem, fingerprint, load_image
 from .distributed import World
-from .episode import check_traces
 from .errors import InputError
 from .holdout import hold_out
 from .methods import SFT, Method, method_class
 from .model.lora import Lora
 from .model.source import Source, locate
 from .problems import checked_problems
+from .replay import check_traces
 from .resuming import check_folder
 from .run_files import CHECKPOINTS, RECORD, by_step
 from .run_folder import RunFolder

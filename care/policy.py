@@ -18,12 +18,14 @@ import numpy as np
 from .agent import Agent, in_order
 from .data import PictureError, Problem
 from .distributed import World
-from .episode import Dialogue, replay, turns_of
+from .episode import Dialogue, turns_of
 from .errors import InputError, PromptTooLong
+from .framing import Framing
 from .metrics import PROBE
 from .packing import Tokens
 from .prompting import probe_of, style_for
 from .record import Episode
+from .replay import replay
 from .reward import Reward, RewardConfig, Score
 from .rollout import Prompt, Rollout, overlapping
 from .sampler import Completion, Decoding, Request, Sampler
@@ -144,9 +146,9 @@ class Policy:
     def episode_traces(self, problems: Sequence[Problem], agent: Agent) -> list[Rollout]:
         """Each problem's trace as an episode, unless it is skipped. Its results are given, and so not trained."""
         chat = self.chat.worded(*agent.wording)
-        context = chat.source.shape.context
+        framing, context = Framing(agent, chat), chat.source.shape.context
         traces = [
-            (Dialogue(agent, chat, problem, prompt, context), chat.settings.reply(problem))
+            (Dialogue(framing, problem, prompt, context), chat.settings.reply(problem))
             for problem in problems
             if (prompt := self._prompt(chat, problem, 1))
         ]
@@ -213,12 +215,13 @@ class Policy:
     ) -> Iterator[tuple[int, list[Rollout]]]:
         """Each problem's number and its group, as that finishes."""
         chat, pool = self.chat.worded(*agent.wording), self._reasoning_tokens if embed else None
+        framing = Framing(agent, chat)
         begun: dict[int, tuple[int, list[Dialogue]]] = {}  # by request
 
         def requests() -> Iterator[Request]:
             posed = ((number, each, prompt) for number, each in problems if (prompt := self._prompt(chat, each)))
             for request, (number, problem, prompt) in enumerate(posed):
-                dialogues = [Dialogue(agent, chat, problem, prompt, self.decoding.max_tokens) for _ in range(count)]
+                dialogues = [Dialogue(framing, problem, prompt, self.decoding.max_tokens) for _ in range(count)]
                 begun[request] = number, dialogues
                 yield Request(Tokens(prompt, []), [self._seed(problem) for _ in dialogues], pool, dialogues)
 

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from .packing import Tokens, end_to_end
-from .pauses import OnwardAttention, Partner, Pause, Pauses, Return, in_parts, returns
+from .pauses import Partner, Pause, Pauses
+from .returns import OnwardAttention, Return, in_parts, returns
 from .rollout import Prompt
 from .sampler import Completion, Generation, Group, Sampler
 

@@ -26,12 +26,12 @@ from care.agent import Agent
 from care.batching import _inputs, _micro_batch
 from care.cuda.paged import PagedCache, attend_plainly, eager
 from care.data import DataError, Stream, load_image
-from care.episode import check_traces
 from care.errors import BackendDown, InputError, Stopped, ToolError
 from care.loss import Likelihood
 from care.methods import SFT
 from care.packing import pack, split
 from care.record import Part
+from care.replay import check_traces
 from care.reward import Reward, RewardConfig
 from care.rollout import Sample
 from care.syntax import TagCalls
