@@ -2,6 +2,7 @@
 
 Growth leaves out start-up, which is the cost on the least input, and is scaled to a job exactly ten times as large.
 So 10x is linear. With `>`, the usual size was lost in the noise of start-up, and the growth is at least that.
+A row that seems to grow faster than its job is run again, and each size's least time is kept.
 A row with no start-up takes its time from the run's log, and its memory is that of the whole process.
 """
 
@@ -13,12 +14,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.results import duration, table
-from care.errors import one_message
+from care.command import one_message
 
 from .desk import Cost, Desk, Failed
 from .probes import Probe, probes
 
-_NOISE = 0.1  # of start-up
+_NOISE = 0.15  # of start-up, from one run to the next
+_SUSPECT = 12  # a growth in time above this has to show twice
 _HEADER = ["", "usual size", "start-up", "usual", "ten times", "growth", "peak MiB", "growth"]
 
 
@@ -28,8 +30,10 @@ class Row(NamedTuple):
 
 
 def growth(least: float, usual: float, large: float, job: float) -> tuple[float, str]:
-    factor = max(large - least, 0) / max(usual - least, _NOISE * least) * 10 / job
-    return factor, f"{'>' if usual - least < _NOISE * least else ''}{factor:.1f}x"
+    work, noise = max(usual - least, 0), _NOISE * least
+    is_lost = work < 2 * noise
+    factor = max(large - least, 0) / (work + noise * is_lost) * 10 / job
+    return factor, f"{'>' * is_lost}{factor:.1f}x"
 
 
 def measure(name: str, probe: Probe, desk: Desk) -> Row | None:
@@ -37,16 +41,24 @@ def measure(name: str, probe: Probe, desk: Desk) -> Row | None:
         if not (cost := probe.call(desk, probe.least or probe.usual)):
             return None
         return Row((0, cost.seconds), [name, "", duration(cost.seconds), "", "", "", _mib(cost), ""])
-    least = probe.call(desk, probe.least) if probe.least else Cost(0, 0)
-    usual, large = probe.call(desk, probe.usual), probe.call(desk, 10 * probe.usual)
-    if not (least and usual and large):
+    if not (costs := _costs(probe, desk)):
         return None
+    least, usual, large = costs
     job = ((large.size or 10 * probe.usual) - probe.least) / ((usual.size or probe.usual) - probe.least)
+    if growth(least.seconds, usual.seconds, large.seconds, job)[0] > _SUSPECT:
+        least, usual, large = map(min, costs, _costs(probe, desk))
     time = growth(least.seconds, usual.seconds, large.seconds, job)
     memory = growth(least.peak_gib, usual.peak_gib, large.peak_gib, job)
     times = [duration(cost.seconds) if cost.seconds else "" for cost in (least, usual, large)]
     cells = [name, f"{probe.usual:,} {probe.axis}", *times, time[1], f"{_mib(usual)}, {_mib(large)}", memory[1]]
     return Row((max(time[0], memory[0]), usual.seconds), cells)
+
+
+def _costs(probe: Probe, desk: Desk) -> list[Cost]:
+    """At the least size, the usual one and ten times that; none where the probe does not apply."""
+    sizes = probe.least, probe.usual, 10 * probe.usual
+    costs = [cost for size in sizes if (cost := probe.call(desk, size) if size else Cost(0, 0))]
+    return costs if len(costs) == len(sizes) else []
 
 
 def _mib(cost: Cost) -> str:

@@ -14,6 +14,7 @@ from benchmarks.verifier import generated_cases
 from care.files import json_lines
 
 Row = dict[str, Any]
+_PEOPLE = 10_000
 
 
 def text_rows(folder: Path, count: int, suffix: str = "jsonl", seed: int = 0) -> Path:
@@ -48,6 +49,23 @@ def benchmark_rows(folder: Path, count: int) -> Path:
         row |= dict.fromkeys(["id", "pid", "sample_index"], str(number)) | _wemath_part(number)
         row |= {"options": options, "option": "; ".join(map("{}. {}".format, "ABCD", options))}
         row |= {"answer": "A", "image": "0.png"}
+    return _write(folder / "rows.jsonl", rows)
+
+
+def passages(folder: Path) -> Path:
+    """Each says who taught one person."""
+    rows = [{"title": _person(n), "text": f"{_person(n)} was taught by {_person(n + 1)}."} for n in range(_PEOPLE + 1)]
+    return _write(folder / "corpus.jsonl", rows)
+
+
+def hop_rows(folder: Path, count: int) -> Path:
+    """Questions of two hops, which `passages` answers."""
+    rows = []
+    for number in range(count):
+        first, second, third = (_person(number % _PEOPLE + hop) for hop in range(3))
+        hops = [{"question": f"{first} >> pupil of", "answer": second}, {"question": "#1 >> pupil of", "answer": third}]
+        question = f"Who taught the teacher of {first}?"
+        rows.append({"question": question, "answer": third, "question_decomposition": hops})
     return _write(folder / "rows.jsonl", rows)
 
 
@@ -99,6 +117,10 @@ def _questions(count: int, seed: int = 0) -> list[Row]:
         question = f"A shop has {first} {thing} and buys {second} more. How many {thing} does it have then?"
         rows.append({"question": question, "answer": str(first + second)})
     return rows
+
+
+def _person(number: int) -> str:
+    return f"Ada Quill{number}"
 
 
 def _wemath_part(number: int) -> Row:

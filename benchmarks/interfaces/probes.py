@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 from care.data.benchmarks import BENCHMARKS
 
 from . import inputs
-from .desk import COMMANDS, ROOT, Cost, Desk
+from .desk import COMMANDS, ROOT, Cost, Desk, Failed
 from .judge import judge_that_says
 
 LABS = tuple(sorted(file.stem for file in (ROOT / "configs/lab").glob("*.yaml")))
-_STEPS = 5  # of a method, after its first
+_STEPS = 3  # of a method, after its first
+_ASL_PHASES = "generator", "judge", "solver"  # with a step each, the timed steps are one whole cycle
 _UNTRAINED = "tiny", "cold_start.steps=0", "data.val=null"
 _REPLIES = {
     "checklists": "<q1>What colour is the top left corner?</q1><a1>red</a1>",
@@ -41,7 +42,7 @@ def probes() -> dict[str, Probe]:
     table["read/generated"] = Probe(lambda desk, n: _load(desk, f"generated:charts,pictures={n}"), "pictures", 300)
     # The three sets of MMMU-Pro have one rule, and the adapter of the whole is that of its parts.
     for name in dict.fromkeys(benchmark.scorer for benchmark in BENCHMARKS.values()):
-        table[f"read/{name}"] = Probe(partial(_read_benchmark, name), "rows", 3000)
+        table[f"read/{name}"] = Probe(partial(_read_benchmark, name), "rows", 10_000)
         table[f"score/{name}"] = Probe(partial(_score, name), "responses", 3000, least=3)
     table["score/own"] = Probe(partial(_score, "own"), "responses", 3000)
     table["score/reply_length"] = Probe(lambda desk, n: _score("own", desk, 1000, n), "x the working", 8)
@@ -51,6 +52,7 @@ def probes() -> dict[str, Probe]:
     table["data/build"] = Probe(partial(_build, inputs.text_rows, "jsonl"), "rows", 5000)
     table["data/build_pictures"] = Probe(partial(_build, inputs.picture_rows, "files"), "rows", 300)
     table |= {f"data/{name}": Probe(partial(_annotate, name), "rows", 300) for name in _REPLIES}
+    table["data/traces"] = Probe(_traces, "rows", 1000)
 
     table["eval/rows"] = Probe(_evaluate, "rows", 200)
     table["eval/compare"] = Probe(_compare, "responses", 3000)
@@ -111,6 +113,12 @@ def _annotate(name: str, desk: Desk, rows: int) -> Cost:
         return desk.command("care-data", name, source, "--out", desk.new_folder(), *judge)
 
 
+def _traces(desk: Desk, rows: int) -> Cost:
+    """The corpus stays as it is, so that ten times the rows are ten times the job."""
+    sources = f"data.train={desk.made(inputs.hop_rows, rows)}", f"backend.corpus={desk.made(inputs.passages)}"
+    return desk.command("care-data", "traces", "--config", "lab/search", "--out", desk.new_folder(), *sources)
+
+
 def _evaluate(desk: Desk, rows: int) -> Cost:
     what = "--model", "builtin:tiny", "--data", desk.made(inputs.picture_rows, rows), "--out", desk.new_folder()
     return desk.command("care-eval", *what, "sampling.max_tokens=32", "prompt.max_pixels=12544")
@@ -142,11 +150,17 @@ def _first_step(last_word: str, desk: Desk, rows: int) -> Cost:
     return _train(desk, *_UNTRAINED, f"data.train={desk.made(inputs.text_rows, rows)}", last_word).cost
 
 
+def _step_seconds(line: dict[str, Any]) -> float:
+    return line["seconds"] + line["log_seconds"]
+
+
 def _mean_step(desk: Desk, *words: str) -> tuple[Cost, float]:
     """And the tokens that a step decodes."""
     run = desk.once(_train, desk, *words, f"run.steps={1 if desk.tiny else 1 + _STEPS}")
     lines = run.log[-_STEPS:]
-    seconds = fmean(line["seconds"] + line["log_seconds"] for line in lines)
+    if not desk.tiny and "phase" in lines[0] and {line["phase"] for line in lines} != {*_ASL_PHASES}:
+        raise Failed("the timed steps were not one of each phase")
+    seconds = fmean(map(_step_seconds, lines))
     return run.cost._replace(seconds=seconds), fmean(line["decoded_tokens"] for line in lines)
 
 
@@ -161,7 +175,8 @@ def _lab(desk: Desk, name: str) -> dict[str, Any]:
     lab = desk.made(inputs.labs, LABS, ("cold_start.steps=1",) * desk.tiny)[name]
     if lab["cold_start"]:
         desk.once(desk.command, "care-train", "--config", *lab["cold_start"], "data.val=null")
-    return lab | {"run": (*lab["run"], "data.val=null", "run.max_decoded_tokens=null")}
+    cycle = [f"method.{phase}_steps=1" for phase in _ASL_PHASES if lab["keys"]["method"]["name"] == "asl"]
+    return lab | {"run": (*lab["run"], *cycle, "data.val=null", "run.max_decoded_tokens=null")}
 
 
 def _step(name: str, key: str, desk: Desk, times: int) -> Cost | None:
@@ -190,9 +205,10 @@ def _whole_run(key: str, desk: Desk, size: int) -> Cost:
 
 
 def _resume(train: Callable[..., Run], options: tuple[str, ...], desk: Desk, size: int) -> Cost:
-    """One more step, with the save and the export after it."""
+    """Up to the next step, and the save and the export after it. The step itself would hide them, and is left out."""
     run = desk.once(train, desk, *options, size)
-    return desk.command("care-train", "--config", *run.words, f"run.steps={run.log[-1]['step'] + 1}")
+    cost = desk.command("care-train", "--config", *run.words, f"run.steps={run.log[-1]['step'] + 1}")
+    return cost._replace(seconds=cost.seconds - _step_seconds(run.log[-1]))
 
 
 def _report(key: str, desk: Desk, size: int) -> Cost:
