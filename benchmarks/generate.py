@@ -1,6 +1,5 @@
 """transformers' `generate`: as a side of its own, and held to the workload's lengths for TRL."""
 
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -35,7 +34,6 @@ def conversation(question: str) -> list[dict[str, str]]:
 
 def decode(turn: Turn, work: Workload, rows: Path, cache: str = "dynamic", compiled: bool = False) -> None:
     """The clock starts when the first token's logits are there."""
-    os.environ["TRANSFORMERS_SDPA_FORCE_GQA"] = "1"  # or, under a static cache's mask, keys are copied for each head
     model = AutoModelForCausalLM.from_pretrained(work.model.path, dtype=torch.float32).eval()
     tokenizer = AutoTokenizer.from_pretrained(work.model.path)
     stop, problems = tokenizer.eos_token_id, iter(load_problems(str(rows), "train"))

@@ -60,11 +60,12 @@ def duration(seconds: float) -> str:
 
 def _row(entry: Entry) -> list[str]:
     target, (low, high) = entry["target"], entry["ratio_range"]
+    spread = f"{low:.2f} to {high:.2f}" if entry["ours_steps"][1:] else "one step"
     return [
         entry["name"],
         duration(entry["ours"]),
         duration(entry["peer"]),
-        f"{entry['ratio']:.2f}x ({low:.2f} to {high:.2f})",
+        f"{entry['ratio']:.2f}x ({spread})",
         f"{target:g}x {'met' if entry['ratio'] >= target else 'MISSED'}" if target else "",
         f"{entry['ours_peak_gib']:.2f}, {entry['peer_peak_gib']:.2f}",
         entry["peer_side"],

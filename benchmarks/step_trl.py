@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -32,9 +33,12 @@ _PAGE = 64  # tokens in a block of the continuous batcher's cache. Only whole bl
 
 
 def train(
-    turn: Turn, work: Workload, rows: Path, micro_batch: int = 4, continuous: bool = False, tower_once: bool = False
+    turn: Turn, work: Workload, rows: Path, micro_batch: int, cache: str = "dynamic", tower_once: bool = False
 ) -> None:
-    """`continuous` samples by transformers' continuous batching, which takes no pictures."""
+    """`cache` is `generate`'s, or `paged` for continuous batching, which takes no pictures.
+
+    The first turn only warms up, and counts nothing.
+    """
     model, processor = _load(work)
     dataset = Dataset.from_list(
         [
@@ -78,7 +82,8 @@ def train(
         gradient_accumulation_steps=work.rollouts // micro_batch,
         num_generations=work.group_size,
         max_completion_length=work.longest,
-        use_transformers_continuous_batching=continuous,
+        cache_implementation="static" if cache == "static" else None,
+        use_transformers_continuous_batching=cache == "paged",
         # Left to itself, the cache takes half of the machine's memory.
         transformers_continuous_batching_config={"page_size": _PAGE, "num_blocks": blocks, "max_batch_tokens": 512},
         beta=0.0,
@@ -95,11 +100,29 @@ def train(
     )
     trainer = Counting(model, reward, config, dataset, processing_class=processor, callbacks=[TakingTurns()])
     with ExitStack() as patches:
-        patches.enter_context(_prescribed(model, work, trainer.eos_token_ids))
         if tower_once:
             model.model.connector.register_forward_pre_hook(lambda _, inputs: tiles.append(len(inputs[0])))
             patches.enter_context(_each_picture_once(model.model))
+        turn.start()
+        _warm_up(trainer, work)
+        turn.end(None)
+        patches.enter_context(_prescribed(model, work, trainer.eos_token_ids))
         trainer.train()
+
+
+def _warm_up(trainer: Any, work: Workload) -> None:
+    """Sample and train one micro-batch of the longest replies, and update.
+
+    That runs each part of a step, and makes the optimizer's state. The rest of a step would repeat it for a minute.
+    """
+    model, rows = trainer.model.train(), trainer.args.per_device_train_batch_size
+    one_batch = replace(work, prompts=1, group_size=rows, shortest=work.longest)
+    with _prescribed(model, one_batch, trainer.eos_token_ids), patch.object(trainer, "num_generations", rows):
+        batch = trainer._generate_and_score_completions([trainer.train_dataset[0]] * rows)
+    trainer.current_gradient_accumulation_steps = 1  # `train` sets it for each step
+    trainer.compute_loss(model, batch).backward()
+    trainer.create_optimizer().step()
+    model.zero_grad()
 
 
 def _load(work: Workload) -> tuple[Any, Any]:

@@ -12,11 +12,12 @@ from support import write_text_model
 
 from benchmarks import generate, results, run, step_care, workload
 from benchmarks.interfaces import __main__ as interfaces
-from benchmarks.interfaces.desk import Cost, Desk
-from benchmarks.interfaces.probes import Probe, probes
+from benchmarks.interfaces.desk import Cost, Desk, Failed
+from benchmarks.interfaces.probes import Probe, Run, probes
 from benchmarks.turns import Side, Step, take_turns
 from benchmarks.workload import Counts, Model, Workload
-from care.config_file import bundled_configs
+from care.config_file import bundled_configs, load_config
+from care.files import json_lines
 
 
 class Steps:
@@ -66,12 +67,32 @@ def test_each_group_has_short_and_long_replies():
     assert {*map(tuple, tiny)} == {(4, 4), (2, 4)}
 
 
-def test_both_samplers_decode_the_prescribed_lengths(mixed, tmp_path, monkeypatch):
-    monkeypatch.setenv("TRANSFORMERS_SDPA_FORCE_GQA", "0")  # so that it is put back
+def test_both_samplers_decode_the_prescribed_lengths(mixed, tmp_path):
     ours, peer = (two_steps(side.decode, mixed, tmp_path) for side in (step_care, generate))
     assert ours.counts == peer.counts and ours.restarts == peer.restarts == 2
     weights = 2 * (48 * (6 + 2 + 2) * 16 + 96 * 48 + 3 * 48 * 80 + 2 * 48) + 48 * 1100
     assert ours.figures[0] == {"flops": 2 * weights * (sum(mixed.lengths) - 8), "bytes": 4 * weights * 11}
+
+
+@pytest.mark.parametrize(("row", "place"), [("grpo_text", 1), ("grpo_text", 2), ("grpo_long", 1)])
+def test_trl_warms_up_on_one_micro_batch_and_then_trains_every_reply(row, place, mixed, tmp_path, monkeypatch):
+    trainer = pytest.importorskip("trl").GRPOTrainer
+    from benchmarks import step_trl
+
+    options, compute_loss, shapes, updates = run.cases()[row].sides[place].options, trainer.compute_loss, [], []
+
+    def watched(self, model, batch, **rest):
+        shapes.append((*batch["prompt_ids"].shape, batch["completion_ids"].shape[1]))
+        updates.append({int(state["step"]) for state in self.optimizer.state.values()} if self.optimizer else None)
+        return compute_loss(self, model, batch, **rest)
+
+    monkeypatch.setattr(trainer, "compute_loss", watched)
+    with pytest.raises(SystemExit):
+        step_trl.train(turn := Steps(2), mixed, mixed.write_rows(tmp_path, 2), **options)
+    rows = options["micro_batch"]
+    assert turn.counts[0] is None and mixed.is_done_by(turn.counts[1])
+    assert shapes == [(rows, 30, longest) for longest in [12, *sorted(mixed.lengths)[rows - 1 :: rows]]]
+    assert updates[:2] == [None, {1}]  # the timed step finds the optimizer's state made
 
 
 def test_care_repairs_every_group_on_top_of_what_grpo_samples(mixed, tmp_path):
@@ -88,6 +109,16 @@ def test_a_side_that_does_other_work_ends_the_run(change):
         run.check("row", work, {"ours": right, "peer": right._replace(**change)})
     with pytest.raises(SystemExit, match="did not all do the work"):
         run.check("row", replace(work, prompt_tokens=5), {"ours": right, "peer": right})
+
+
+@pytest.mark.parametrize(("words", "steps"), [([], [2, 1]), (["--steps", "3"], [3, 3])])
+def test_a_row_with_no_target_is_timed_once_unless_steps_are_given(words, steps, monkeypatch):
+    asked = []
+    monkeypatch.setattr(run, "compare", lambda name, case, steps, *_: asked.append(steps))
+    monkeypatch.setattr(run, "_ENVIRONMENT", {})
+    monkeypatch.setattr(results, "report", str)
+    run.main(["--tiny", "--only", "grpo_text", "grpo_long", *words])
+    assert asked == steps
 
 
 SIDES = """
@@ -135,6 +166,8 @@ def test_the_ratio_is_against_the_fastest_peer(tmp_path):
     entry = {"name": "row", "target": 3} | results.summarise(sides, steps(1, flops=2e9) + steps(1, flops=1e9))
     assert [entry[key] for key in ("ours", "peer", "ratio", "ratio_range", "matrix_share")] == [2, 5, 2.5, [2, 4], 0.25]
     assert all(text in results.report([entry]) for text in ("2.50x (2.00 to 4.00)", "3x MISSED", "slow was slower"))
+    once = {"name": "row", "target": None} | results.summarise({"we": steps(1), "peer": steps(4)})
+    assert "4.00x (one step)" in results.report([once])
 
     for each in (entry, entry | {"name": "other"}, entry | {"ratio": 7}):
         results.save(each, file := tmp_path / "new/results.json")
@@ -143,11 +176,43 @@ def test_the_ratio_is_against_the_fastest_peer(tmp_path):
 
 @pytest.mark.parametrize(
     ("cost", "shown"),
-    [(lambda n: 5 + n, "10.0x"), (lambda n: 5 + (n - 1) ** 2, "110.0x"), (lambda n: 500 + n, ">1.8x")],
+    [
+        (lambda n: 5 + n, "10.0x"),
+        (lambda n: 5 + (n - 1) ** 2, "110.0x"),
+        (lambda n: 500 + n, ">1.1x"),
+        (lambda n: 50 + n + 4 * (n == 1), ">6.5x"),  # a slow start-up, which at face value makes it 17x
+    ],
 )
 def test_growth_leaves_out_start_up(cost, shown, tmp_path):
     probe = Probe(lambda _, size: Cost(cost(size), 1), "rows", 10)
     assert interfaces.measure("name", probe, Desk(tmp_path, tiny=False)).cells[5] == shown
+
+
+def test_growth_that_does_not_repeat_is_not_shown(tmp_path):
+    stalls = iter([0, 0, 100, 0, 3, 0])
+    probe = Probe(lambda _, size: Cost(5 + size + next(stalls), 1), "rows", 10)
+    assert interfaces.measure("name", probe, Desk(tmp_path, tiny=False)).cells[5] == "10.0x"
+
+
+def test_a_step_of_asl_is_the_mean_of_a_whole_cycle(tmp_path, monkeypatch):
+    phases, told = ["generator", "judge", "solver", "generator"], []
+
+    def train(desk, *words):
+        told.extend(words)
+        lines = [{"phase": p, "seconds": 2**n, "log_seconds": 1, "decoded_tokens": 1} for n, p in enumerate(phases)]
+        (tmp_path / "metrics.jsonl").write_text(json_lines(lines))
+        return Run(Cost(99, 1), tmp_path, words)
+
+    monkeypatch.setattr("benchmarks.interfaces.probes._train", train)
+    monkeypatch.setattr(Desk, "command", lambda *_: None)  # the cold start
+    step, desk = probes()["step/asl/prompts"].call, Desk(tmp_path, tiny=False)
+    assert step(desk, 1).seconds == pytest.approx((3 + 5 + 9) / 3)
+    config = load_config(told[0], told[1:])
+    assert (config.method.generator_steps, config.method.judge_steps, config.method.solver_steps) == (1, 1, 1)
+    assert config.run.steps == len(phases)
+    phases[1:] = "generator", "judge", "generator"
+    with pytest.raises(Failed, match="one of each phase"):
+        step(desk, 10)
 
 
 def test_every_command_and_lab_has_a_probe(capsys):
@@ -159,7 +224,7 @@ def test_every_command_and_lab_has_a_probe(capsys):
 
 
 def test_commands_run_on_generated_inputs(capsys):
-    names = ["read/chats", "read/wemath", "score/wemath", "data/build_pictures"]
+    names = ["read/chats", "read/wemath", "score/wemath", "data/build_pictures", "data/traces"]
     interfaces.main(["--tiny", "--only", *names])
     assert sorted(line.split()[0] for line in capsys.readouterr().out.splitlines()[2:]) == sorted(names)
 
