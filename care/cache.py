@@ -4,6 +4,7 @@ Here a prompt's keys and values are held once for its group, and each row holds 
 """
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Protocol
@@ -17,7 +18,8 @@ from .model.decoder import Decoder
 from .model.device import to_device
 from .model.shape import Shape
 
-_BLOCK = 32  # tokens; the cache grows by this much, because reserving the cap for every row wastes most of the memory
+# Reserving the cap for every row would waste most of the memory, so a shelf grows. That copies it whole.
+_BLOCK, _GROWTH = 32, 1.25  # in length, by whole blocks of tokens and by at least this factor
 _ROWS = 8  # and by this many sequences, once it has more than one
 
 
@@ -58,6 +60,10 @@ class Cache(Protocol):
         """Give the memory back."""
 
 
+def _round_up(size: float, unit: int) -> int:
+    return math.ceil(size / unit) * unit
+
+
 class Shelf:
     """Keys and values of sequences of different lengths, kept dense so that one batched product reads them all."""
 
@@ -67,15 +73,16 @@ class Shelf:
         self.lengths: list[int] = []  # of the sequences in use, which are the first on axis 2; tokens are on axis 4
 
     def reserve(self, count: int, length: int) -> None:
+        """Room for the first `count` sequences. Places beyond them may be given up."""
         layers, _, held, heads, room, dim = self.kv.shape
         if count > held or length > room:
-            count = count if count <= max(held, 1) else -(-count // _ROWS) * _ROWS
+            places = 1 if count == 1 else _round_up(count, _ROWS)
+            tokens = _round_up(max(length, room * _GROWTH), _BLOCK) if length > room else room
             # Zeros and not empty: padding is read, with weight 0, and 0 · NaN is NaN.
-            grown = self.kv.new_zeros(layers, 2, max(count, held), heads, max(-(-length // _BLOCK) * _BLOCK, room), dim)
-            grown[:, :, :held, :, :room] = self.kv
-            states = self.states.new_empty(grown.shape[2], grown.shape[4], self.states.shape[2])
-            states[:held, :room] = self.states
-            self.kv, self.states = grown, states
+            kv = self.kv.new_zeros(layers, 2, places, heads, tokens, dim)
+            states, kept = self.states.new_empty(places, tokens, self.states.shape[2]), min(count, held)
+            kv[:, :, :kept, :, :room], states[:kept, :room] = self.kv[:, :, :kept], self.states[:kept]
+            self.kv, self.states = kv, states
 
     def branch(self, counts: Sequence[int]) -> list[int]:
         """Keep that many copies of each sequence, moving as few as can be. Returns each place's origin."""
@@ -139,8 +146,9 @@ class DenseCache:
     def step(self, ids: np.ndarray, positions: np.ndarray) -> Tensor:
         self.replies.lengths = [length + 1 for length in self.replies.lengths]
         self.replies.reserve(len(self.prompt_of), max(self.replies.lengths))
-        attention = _StepAttention(self)
-        states = decode(self.decoder, to_device(np.stack([ids, positions]), self.replies.kv.device), attention)
+        with torch.inference_mode():  # a step is some 1,500 small operations, and each is cheaper so
+            attention = _StepAttention(self)
+            states = decode(self.decoder, to_device(np.stack([ids, positions]), self.replies.kv.device), attention)
         self.replies.states[attention.row, attention.newest] = states
         return states
 
@@ -162,9 +170,7 @@ class DenseCache:
     def resume(self, holds: Sequence[int], counts: Sequence[int], kv: Tensor) -> None:
         held = [self.held[hold] for hold in holds]
         lengths = [own.shape[3] + added for (_, own), added in zip(held, counts, strict=True)]
-        # Growing copies the whole shelf, so in a long episode it grows by more than a block.
-        is_tight = max(lengths) + 2 * _BLOCK > self.replies.kv.shape[4]
-        self.replies.reserve(len(self.prompt_of) + len(holds), max(lengths) * 5 // 4 + 2 * _BLOCK if is_tight else 0)
+        self.replies.reserve(len(self.prompt_of) + len(holds), max(lengths) + _BLOCK)
         for (prompt, own), new, length in zip(held, kv.split(list(counts), dim=2), lengths, strict=True):
             row = self.replies.kv[:, :, len(self.prompt_of)]
             row[:, :, :, : own.shape[3]], row[:, :, :, own.shape[3] : length] = own, new.transpose(2, 3)
@@ -186,11 +192,14 @@ def decode(decoder: Decoder, tokens: Tensor, attention: Attention) -> Tensor:
 
 
 class _StepAttention:
-    """A group's queries are seated side by side, so that its prompt is read once. One softmax spans both parts."""
+    """A group's queries are seated side by side, so that its prompt is read once. One softmax spans both parts.
+
+    Each row's kv head is a lane of its own. What is the same for all layers is worked out once, here.
+    """
 
     def __init__(self, cache: DenseCache) -> None:
-        self.prompts, prompt_mask = cache.prompts.view()
-        self.replies, reply_mask = cache.replies.view()
+        (prompts, prompt_mask), (replies, reply_mask) = cache.prompts.view(), cache.replies.view()
+        self.prompts, self.replies = prompts.flatten(2, 3).unbind(), replies.flatten(2, 3).unbind()
         seated: Counter[int] = Counter()
         seats = []
         for prompt in cache.prompt_of:
@@ -198,31 +207,34 @@ class _StepAttention:
             seated[prompt] += 1
         self.group_size = max(seated.values())
         columns = [range(len(seats)), cache.prompt_of, seats, [length - 1 for length in cache.replies.lengths]]
-        self.row, prompt_of, seat, self.newest = to_device(np.array(columns), self.prompts.device)
-        self.mask = torch.cat([prompt_mask[prompt_of], reply_mask], dim=1)[:, None, None]
-
-        # Both ways between [rows · kv_heads] and [prompts · kv_heads · seats]. An empty seat reads row 0, unheard.
-        kv_heads = self.prompts.shape[3]
+        self.row, prompt_of, seat, self.newest = to_device(np.array(columns), prompts.device)
+        layers, _, places, kv_heads, room, dim = cache.replies.kv.shape
         head = torch.arange(kv_heads, device=seat.device)
+        self.mask = torch.cat([prompt_mask[prompt_of], reply_mask], dim=1).repeat_interleave(kv_heads, dim=0)[:, None]
+
+        self.stores = cache.replies.kv.view(layers, -1, dim).unbind()
+        keys_at = ((self.row[:, None] * kv_heads + head) * room + self.newest[:, None]).flatten()
+        self.new_at = torch.cat([keys_at, keys_at + places * kv_heads * room])  # and then the values
+
+        # Both ways between lanes and [prompts · kv_heads · seats]. An empty seat reads lane 0, unheard.
         self.seat_of = ((prompt_of[:, None] * kv_heads + head) * self.group_size + seat[:, None]).flatten()
         self.sitter = seat.new_zeros(len(cache.prompts.lengths) * kv_heads * self.group_size)
         self.sitter[self.seat_of] = torch.arange(len(self.seat_of), device=seat.device)
 
     def __call__(self, layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        self.replies[layer, 0][self.row, :, self.newest] = k
-        self.replies[layer, 1][self.row, :, self.newest] = v
-        # In fp32 whatever is stored: Qwen's scores run into the hundreds, where bf16 steps by whole numbers.
-        prompt_k, prompt_v = self.prompts[layer].float()  # [prompts, kv_heads, tokens, dim]
-        reply_k, reply_v = self.replies[layer].float()  # [rows, kv_heads, tokens, dim]
         rows, kv_heads, dim = k.shape
-        q = (q.float() * dim**-0.5).view(rows, kv_heads, -1, dim)
-        scores = torch.cat([self._by_group(q, prompt_k.mT), q @ reply_k.mT], dim=-1).add_(self.mask)
-        on_prompt, on_reply = scores.softmax(-1).split_with_sizes([prompt_k.shape[2], reply_k.shape[2]], dim=-1)
-        return (on_reply @ reply_v).add_(self._by_group(on_prompt, prompt_v)).view(rows, -1, dim).to(v.dtype)
+        self.stores[layer].index_copy_(0, self.new_at, torch.cat([k, v]).view(-1, dim))
+        # In fp32 whatever is stored: Qwen's scores run into the hundreds, where bf16 steps by whole numbers.
+        prompt_k, prompt_v = self.prompts[layer].float().unbind()  # [prompts · kv_heads, tokens, dim]
+        reply_k, reply_v = self.replies[layer].float().unbind()  # [lanes, tokens, dim]
+        q = q.float().reshape(rows * kv_heads, -1, dim)
+        scores = torch.cat([self._by_group(q, prompt_k.mT), q.bmm(reply_k.mT)], dim=-1)
+        weights = self.mask.add(scores, alpha=dim**-0.5).softmax(-1)
+        on_prompt, on_reply = weights.split_with_sizes([prompt_k.shape[1], reply_k.shape[1]], dim=-1)
+        return self._by_group(on_prompt, prompt_v).baddbmm_(on_reply, reply_v).view(rows, -1, dim).to(v.dtype)
 
     def _by_group(self, x: Tensor, shared: Tensor) -> Tensor:
-        """x[row] @ shared[its prompt]: [rows, kv_heads, n, a] @ [prompts, kv_heads, a, b]"""
-        rows, kv_heads, n, a = x.shape
-        seated = x.flatten(0, 1).index_select(0, self.sitter).view(-1, self.group_size * n, a)
-        products = torch.bmm(seated, shared.flatten(0, 1)).view(len(self.sitter), n, -1)
-        return products.index_select(0, self.seat_of).view(rows, kv_heads, n, -1)
+        """x[lane] @ shared[its prompt's]: [lanes, n, a] @ [prompts · kv_heads, a, b]"""
+        _, n, a = x.shape
+        seated = x.index_select(0, self.sitter).view(-1, self.group_size * n, a)
+        return seated.bmm(shared).view(len(self.sitter), n, -1).index_select(0, self.seat_of)

@@ -19,6 +19,7 @@ from care.errors import InputError
 from care.model.export import export
 from care.model.head import Head
 from care.model.linear import Linear
+from care.model.norm import RMSNorm
 from care.model.source import locate
 
 
@@ -309,3 +310,19 @@ def test_missing_damaged_and_pickled_weights_are_refused(qwen, tmp_path):
     file.rename(tmp_path / "pytorch_model.bin")
     with pytest.raises(InputError, match="never from pickles"):
         Loaded(tmp_path).fresh_model()
+
+
+@pytest.mark.parametrize("shape", [(7, 48), (5, 3, 48)])
+@pytest.mark.parametrize("size", [1, 1e-3])  # when small, eps matters
+def test_the_norm_has_torchs_values_and_gradients_and_keeps_one_copy_of_its_input(shape, size):
+    torch.manual_seed(0)
+    norm, x, grad = RMSNorm(48, 1e-5), (size * torch.randn(shape)).requires_grad_(), torch.randn(shape)
+    torch.nn.init.normal_(norm.weight)
+    kept = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda saved: kept.append(saved.shape) or saved, lambda saved: saved):
+        ours = norm(x)
+    theirs = torch.nn.functional.rms_norm(x, [48], norm.weight, 1e-5)
+    assert_close(ours, theirs)
+    gradients = [torch.autograd.grad(output, [x, norm.weight], grad) for output in (ours, theirs)]
+    assert_close(*gradients, atol=1e-5 / size, rtol=1e-5)
+    assert kept.count(x.shape) == 1

@@ -9,6 +9,7 @@ import torch
 from support import Loaded, mixed_problems, problem
 from torch.testing import assert_close
 
+from care.cache import Shelf
 from care.draw import choose
 from care.packing import Tokens
 from care.sampler import Decoding, Request
@@ -73,6 +74,17 @@ def test_the_prompt_and_every_distinct_unfinished_prefix_run_once(qwen, temperat
     assert rows[0] == len(prompt.ids)
     prefixes = {tuple(each.ids[:end]) for each in completions for end in range(1, len(each.ids))}
     assert sum(rows[1:]) == len(prefixes) < 8 * 29
+
+
+def test_the_cache_copies_in_proportion_to_a_reply_and_gives_up_finished_rows(qwen):
+    shelf, rooms = Shelf(qwen.model.shape, torch.zeros(()), 0), set()
+    shelf.reserve(40, 1)
+    shelf.kv[:, :, :2] = 1
+    for length in range(1, 5001):
+        shelf.reserve(2, length)
+        rooms.add(shelf.kv.shape[4])
+    assert sum(rooms) < 6 * 5000 and max(rooms) < 1.3 * 5000
+    assert shelf.kv.shape[2] == 8 and shelf.kv[:, :, :2, :, :32].all() and not shelf.kv[:, :, :, :, 32:].any()
 
 
 def test_waiting_rows_enter_before_the_batch_is_empty(qwen):

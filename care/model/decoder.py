@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from .attention import Attention
 from .linear import Linear
+from .norm import RMSNorm
 from .rope import Rope, rotate
 from .shape import Shape
 
@@ -23,7 +24,7 @@ class SelfAttention(nn.Module):
         self.qkv_proj = Linear(shape.width, (shape.heads + 2 * shape.kv_heads) * shape.head_dim, bias=shape.qkv_bias)
         self.o_proj = Linear(shape.heads * shape.head_dim, shape.width, bias=False)
         if shape.qk_norm:
-            self.q_norm, self.k_norm = (nn.RMSNorm(shape.head_dim, shape.norm_eps) for _ in "qk")
+            self.q_norm, self.k_norm = (RMSNorm(shape.head_dim, shape.norm_eps) for _ in "qk")
 
     def forward(self, x: Tensor, cos: Tensor, sin: Tensor, attention: Attention) -> Tensor:
         heads, kv_heads = self.shape.heads, self.shape.kv_heads
@@ -69,9 +70,9 @@ class MLP(nn.Module):
 class Layer(nn.Module):
     def __init__(self, shape: Shape, layer: int) -> None:
         super().__init__()
-        self.input_layernorm = nn.RMSNorm(shape.width, shape.norm_eps)
+        self.input_layernorm = RMSNorm(shape.width, shape.norm_eps)
         self.self_attn = SelfAttention(shape, layer)
-        self.post_attention_layernorm = nn.RMSNorm(shape.width, shape.norm_eps)
+        self.post_attention_layernorm = RMSNorm(shape.width, shape.norm_eps)
         self.mlp = MLP(shape)
 
     def forward(self, x: Tensor, cos: Tensor, sin: Tensor, attention: Attention) -> Tensor:
@@ -85,7 +86,7 @@ class Decoder(nn.Module):
         self.embed_tokens = nn.Embedding(shape.vocab, shape.width)
         self.rope = Rope(shape.rope_frequencies, shape.rope_axes)
         self.layers = nn.ModuleList(Layer(shape, layer) for layer in range(shape.layers))
-        self.norm = nn.RMSNorm(shape.width, shape.norm_eps)
+        self.norm = RMSNorm(shape.width, shape.norm_eps)
 
     def forward(
         self, x: Tensor, positions: Tensor, attention: Attention, deepstack: Sequence[tuple[Tensor, Tensor]] = ()

@@ -9,6 +9,7 @@ from pathlib import Path
 from safetensors.torch import save_file
 from torch import Tensor
 
+from ..files import share_as_its_folder
 from .chat import Chat
 from .lora import Adapted, Lora
 from .source import SMALL_FILES, Source, read_json
@@ -83,7 +84,7 @@ def export_adapter(source: Source, trained: Mapping[str, Tensor], folder: Path, 
 
 def _save(tensors: dict[str, Tensor], file: Path) -> None:
     save_file(tensors, file, metadata={"format": "pt"})
-    file.chmod(file.parent.stat().st_mode & 0o666)  # safetensors leaves it to its owner alone, whatever the umask
+    share_as_its_folder(file)
 
 
 def _copy_small_files(source: Source, folder: Path) -> None:

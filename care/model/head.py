@@ -57,12 +57,14 @@ class _ChunkedLogprobs(torch.autograd.Function):
         grad_states, grad_weight, scales = [], None, grad[:, None] / temperatures
         for rows, ids, temperature, scale in _chunks(ctx.chunk, states, targets, temperatures, scales):
             # d log p[id] / d logits = (one_hot(id) − p) / temperature
-            p = _logits(rows, weight, banned, temperature).softmax(-1)
-            grad_logits = p.mul_(-scale).scatter_add_(1, ids, scale).to(weight.dtype)
+            grad_logits = _logits(rows, weight, banned, temperature).softmax(-1)
+            grad_logits = grad_logits.mul_(-scale).scatter_add_(1, ids, scale).to(weight.dtype)
             grad_states.append(product(grad_logits, weight.T))
-            if ctx.needs_input_grad[1]:
-                part = product(grad_logits.T, rows.T)
-                grad_weight = part if grad_weight is None else grad_weight.add_(part)
+            if grad_weight is not None:
+                grad_weight += product(grad_logits.T, rows.T)
+            elif ctx.needs_input_grad[1]:
+                grad_weight = product(grad_logits.T, rows.T)
+            del grad_logits  # before the next is made: this is where a step's memory peaks
         return torch.cat(grad_states), grad_weight, None, None, None, None
 
 
