@@ -58,6 +58,11 @@ def sync(paths: Iterable[Path]) -> None:
             os.close(descriptor)
 
 
+def share_as_its_folder(file: Path) -> None:
+    """safetensors leaves a file to its owner alone, whatever the umask."""
+    file.chmod(file.parent.stat().st_mode & 0o666)
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")

@@ -4,7 +4,9 @@ Its default storage pickles. This one does not: each file's header says where it
 so any number of ranks can read what any other number wrote.
 """
 
+import json
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import accumulate
@@ -13,22 +15,25 @@ from typing import Any
 
 import torch
 import torch.distributed.checkpoint as dcp
+from safetensors.torch import save_file
 from torch import Tensor
 
 from .distributed import World
 from .errors import InputError
+from .files import share_as_its_folder
 
-_FILE_BYTES = 1 << 30  # the writer holds a few copies of one file on the host
+_FILE_BYTES = 256 << 20  # one file at a time is copied from a GPU, and several are hashed at once
+_HEADER = {"format": "pt", "DCP_VERSION": "1.0"}
 
 
 def write(tensors: Mapping[str, Tensor], folder: Path, world: World) -> list[Path]:
     """Returns the files that this rank wrote. A piece that several ranks hold is written by one. All must call it."""
     ends = accumulate(tensor.nbytes // world.size for tensor in tensors.values())
     numbers = {name: 1 + end // _FILE_BYTES for name, end in zip(tensors, ends, strict=True)}
-    writer = _Writer(str(folder), numbers, save_distributed=True)
+    writer = _Writer(folder, numbers, world.rank)
     with _plainly():
         dcp.save(dict(tensors), storage_writer=writer, no_dist=world.size == 1)
-    return sorted({folder / result.storage_data.relative_path for result in writer.results})
+    return writer.files
 
 
 class Shards(Mapping[str, Tensor]):
@@ -63,10 +68,28 @@ class Shards(Mapping[str, Tensor]):
 
 
 class _Writer(dcp.HuggingFaceStorageWriter):
+    """The library's own builds each file in memory and copies it, which takes several times as long as writing it."""
+
+    def __init__(self, folder: Path, numbers: dict[str, int], rank: int) -> None:
+        """`numbers` says in which of a rank's files each tensor goes."""
+        super().__init__(str(folder), save_distributed=True)
+        self.folder, self.numbers, self.own_rank = folder, numbers, rank
+        self.files: list[Path] = []
+
     def write_data(self, plan: Any, planner: Any) -> Any:
-        future = super().write_data(plan, planner)
-        self.results = future.wait()
-        return future
+        items = defaultdict(list)
+        for item in plan.items:
+            items[self.numbers[item.index.fqn]].append(item)
+        for number, own in sorted(items.items()):
+            name = f"shard-{self.own_rank + 1:05}-model-{number:05}-of-{max(self.numbers.values()):05}.safetensors"
+            pieces = {item.index.fqn: planner.resolve_data(item).detach().cpu().contiguous() for item in own}
+            offsets = {item.index.fqn: {"saved_offsets": item.tensor_data.chunk.offsets} for item in own}
+            save_file(pieces, self.folder / name, _HEADER | {"DCP_SHARDING_INFO": json.dumps(offsets)})
+            share_as_its_folder(self.folder / name)
+            self.files.append(self.folder / name)
+        done: torch.futures.Future[list[Any]] = torch.futures.Future()
+        done.set_result([])
+        return done
 
 
 class _Reader(dcp.HuggingFaceStorageReader):

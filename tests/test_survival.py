@@ -380,14 +380,16 @@ def fill_the_disk(name, rank=0):
             return original(path, mode, *args, **options)
         return Full(path, mode) if "b" in mode else io.TextIOWrapper(Full(path, mode))
 
-    def save_file(tensors, path, metadata):  # it writes from Rust, and raises this
+    def save_file(plain, tensors, path, metadata):  # it writes from Rust, and raises this
+        if name not in str(path):
+            return plain(tensors, path, metadata)
         path.write_bytes(bytes(100))
         raise SafetensorError("Error while serializing: I/O error: No space left on device (os error 28)")
 
     if os.environ["RANK"] == str(rank):
         original, Path.open = Path.open, opened
-        if name == "model.safetensors":
-            model_export.save_file = save_file
+        for module in (model_export, shards):
+            module.save_file = partial(save_file, module.save_file)
 
 
 @pytest.mark.parametrize(
@@ -502,6 +504,11 @@ def test_a_log_that_an_editor_has_saved_resumes_as_it_was(halfway, unbroken):
     log = halfway.folder / "metrics.jsonl"
     log.write_bytes(log.read_text().rstrip().replace("\n", "\r\n\r\n").encode("utf-8-sig"))
     assert halfway.finish().result() == unbroken.result()
+
+
+def test_whoever_may_read_a_run_may_read_all_of_its_checkpoints(unbroken):
+    modes = {file.stat().st_mode for file in unbroken.folder.glob("checkpoints/**/*.safetensors")}
+    assert modes == {(unbroken.folder / "config.yaml").stat().st_mode}
 
 
 def test_no_step_leaves_anything_in_memory(run, monkeypatch):
