@@ -52,7 +52,7 @@ def one_message() -> Iterator[None]:
 
 @contextmanager
 def _sparing_the_collector() -> Iterator[None]:
-    """torch and transformers make objects that never die. Walking them, on import and at exit, costs over a second."""
+    """torch and transformers make objects that never die. Walking them, on import and at exit, costs a second."""
     atexit.register(gc.freeze)
     before = gc.get_threshold()
     gc.set_threshold(*before[:2], _FULL_COLLECTION_AFTER)

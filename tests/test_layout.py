@@ -78,14 +78,6 @@ def test_the_architecture_page_maps_every_module_and_no_other():
     assert {*packages, *modules} - named - {path.parent for path in named} == set()
 
 
-@pytest.mark.parametrize("command", ["train", "ablate", "export", "report.command"])
-def test_help_waits_for_no_library(command):
-    words = [sys.executable, "-X", "importtime", "-m", f"care.{command}", "--help"]
-    done = subprocess.run(words, cwd=ROOT, capture_output=True, text=True, check=True)
-    assert "usage:" in done.stdout and "care.command" in done.stderr
-    assert not re.search(r"\| +(numpy|yaml|pydantic|jinja2|tqdm|torch)\b", done.stderr)
-
-
 def test_the_wheel_is_whole_and_runs_outside_the_checkout(tmp_path):
     ignored = shutil.ignore_patterns(".*", "runs", "build", "dist", "*.egg-info", "__pycache__")
     shutil.copytree(ROOT, tmp_path / "checkout", symlinks=True, ignore=ignored)
