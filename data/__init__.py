@@ -1,9 +1,10 @@
 """Problems: read from files or the hub, or generated, with pictures that are decoded only when needed."""
 
 from .generated import generate
+from .hashing import fingerprint
 from .images import PictureError, image_bytes, load_image
+from .loading import load_problems
 from .problem import Check, DataError, Entry, Problem, RowError
-from .sources import fingerprint, load_problems
 from .stream import Stream
 
 __all__ = [

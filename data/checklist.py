@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from .conversation import unboxed
+from .answers import unboxed
 from .fields import Fields, fold, is_empty
 from .problem import Check
 from .schemas import SEVERAL

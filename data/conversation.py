@@ -11,9 +11,7 @@ _ROLES = {"human": "user", "user": "user", "gpt": "assistant", "assistant": "ass
 _ROLES |= dict.fromkeys(("function_call", "tool_call"), "call")
 _ROLES |= dict.fromkeys(("observation", "tool", "tool_response", "function"), "result")
 RESULT_TAG = re.compile("<(tool_response|information)>")  # in a trace, around what a tool returned
-_UP_TO_LAST_RESULT = re.compile(r"\A.*</(?:tool_response|information)>", re.DOTALL)
 _PICTURE = "<image>"
-_FINAL_ANSWER = re.compile(r"\s*(final answer\s*:)?", re.IGNORECASE)
 
 
 class Exchange(NamedTuple):
@@ -46,28 +44,8 @@ def exchanges(fields: Fields, name: str) -> list[Exchange]:
     return found
 
 
-def stated_answer(response: str) -> str:
-    """What a trace ends with, in tags or in a box; nothing if it has neither."""
-    _, opened, answer = _UP_TO_LAST_RESULT.sub("", response).rpartition("</think>")[2].rpartition("<answer>")
-    if opened:
-        return unboxed(_FINAL_ANSWER.sub("", answer.partition("</answer>")[0], count=1).strip())
-    _, opened, answer = answer.rpartition("\\boxed{")
-    return answer[: _closing_brace(answer) or 0].strip() if opened else ""
-
-
-def unboxed(answer: str) -> str:
-    """The inside of an answer that is one box and nothing else."""
-    before, opened, inside = answer.strip("$ ").partition("\\boxed{")
-    return inside[:-1].strip() if opened and not before and _closing_brace(inside) == len(inside) - 1 else answer
-
-
-def _closing_brace(text: str) -> int | None:
-    depth = 1
-    for mark in re.finditer(r"\\.|[{}]", text):
-        depth += {"{": 1, "}": -1}.get(mark[0], 0)
-        if not depth:
-            return mark.start()
-    return None
+def written_call(name: str, arguments: Any) -> str:
+    return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments}, ensure_ascii=False)}\n</tool_call>"
 
 
 def _with_tools_inline(fields: Fields, name: str) -> Iterator[tuple[str, str]]:
@@ -125,8 +103,7 @@ def _calls(fields: Fields, name: str, listed: Any) -> list[tuple[Any, str]]:
             arguments = (
                 json.loads(given) if isinstance(given, str) else {k: v for k, v in given.items() if v is not None}
             )
-            written = json.dumps({"name": function["name"], "arguments": arguments}, ensure_ascii=False)
-            found.append((call.get("id"), f"<tool_call>\n{fields.as_text(name, written)}\n</tool_call>"))
+            found.append((call.get("id"), fields.as_text(name, written_call(function["name"], arguments))))
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         raise fields.error(f"{name!r} has a call that is not JSON with a name and arguments: {listed!r:.60}") from None
     return found

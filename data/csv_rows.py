@@ -44,7 +44,8 @@ def csv_rows(path: Path) -> Iterator[Row | RowError]:
                     f"put quotes around a cell that holds {separator!r}"
                 )
                 continue
-            cells = [_doubted(cell, separator) for cell in cells]
+            if separator == ";" or not _FAILED_FORMULAS.isdisjoint(cells):
+                cells = [_doubted(cell, separator) for cell in cells]
             cells += [""] * (len(names) - len(cells))
             yield Row(origin, dict(zip(names, cells, strict=True)), folder)
 
@@ -75,7 +76,7 @@ def _records(path: Path, separator: str, strict: bool = True) -> Iterator[tuple[
     reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True, strict=strict)
     try:
         for record in reader:
-            cells = [cell.strip() for cell in record]
+            cells = list(map(str.strip, record))
             while cells and not cells[-1]:
                 cells.pop()
             if cells:

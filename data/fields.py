@@ -2,10 +2,7 @@
 
 import ast
 import math
-import os
-import posixpath
 import re
-import stat
 from collections.abc import Sequence
 from datetime import date
 from decimal import Decimal
@@ -15,9 +12,10 @@ from typing import Any
 
 from .images import MAX_BYTES
 from .json_rows import DECODER
+from .picture_paths import find_picture
 from .problem import ImageSource, RowError
 from .row import Doubtful, Label, Row, WrittenNumber
-from .stored import Base64, Stored, open_archive
+from .stored import Base64, Stored
 
 MAX_CHOICES = 26  # they are lettered
 MAX_TEXT = 1_000_000  # characters
@@ -31,11 +29,12 @@ _ABSENT = object()
 class Fields:
     """A name matches a column in any case, and `a.b` or `a.0` reaches into a nested one."""
 
-    __slots__ = ("origin", "row", "unread")
+    __slots__ = ("_names", "origin", "row", "unread")
 
     def __init__(self, row: Row) -> None:
         self.row, self.origin = row, row.origin
         self.unread = dict(row.fields)  # the columns that nothing has asked for, or only a part of
+        self._names: dict[str, str] = {}  # looked up when a name is first missed
 
     def error(self, cause: str) -> RowError:
         return RowError(f"{self.origin}: {cause}")
@@ -55,9 +54,10 @@ class Fields:
     def value(self, name: str) -> Any:
         """As it is stored; None if it is absent."""
         fields = self.row.fields
-        column = name if name in fields else column_names(tuple(fields)).get(fold(name))
-        if column is None:
-            return None if (value := _find(fields, name)) is _ABSENT else value
+        if name not in fields and not self._names:
+            self._names = column_names(tuple(fields))
+        if (column := name if name in fields else self._names.get(fold(name))) is None:
+            return None if "." not in name or (value := _find(fields, name)) is _ABSENT else value
         self.unread.pop(column, None)
         return fields[column]
 
@@ -130,7 +130,7 @@ class Fields:
         if not isinstance(item, str | Stored):
             raise self.error(f"{name!r} must hold a picture's path, bytes or base64, not {repr(item)[:60]}")
         source = item if isinstance(item, Stored) else Base64.spelled_by(item.strip())
-        found = (source, source.size) if source else _find_file(str(item).strip().removeprefix("file://"), folders)
+        found = (source, source.size) if source else find_picture(str(item).strip().removeprefix("file://"), folders)
         if not found:
             if str(item).startswith(("http://", "https://")):
                 raise self.error(f"the picture {item!s:.300} is a URL; download it, and give its path")
@@ -140,6 +140,7 @@ class Fields:
         return found[0]
 
 
+@lru_cache(maxsize=1024)
 def fold(name: str) -> str:
     return name.strip().lower().replace(" ", "_").replace("-", "_")
 
@@ -184,27 +185,3 @@ def literal(text: str) -> Any:
         except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
             return text
         return value if isinstance(value, list | dict) else text
-
-
-def _find_file(name: str, folders: Sequence[Path]) -> tuple[ImageSource, int] | None:
-    """The picture and its size. A folder may itself be a zip file."""
-    for spelling in (name, name.replace("\\", "/")) if "\\" in name else (name,):  # as Windows writes paths
-        for folder in folders:
-            if status := _file_status(os.path.join(folder, spelling)):  # noqa: PTH118 - a Path would keep the text
-                return folder / spelling, status.st_size
-    name = posixpath.normpath(name.replace("\\", "/"))
-    for folder in folders:
-        archive = folder if folder.suffix == ".zip" else folder / "images.zip"
-        if (status := _file_status(archive)) and (
-            member := open_archive(str(archive), status.st_mtime_ns).member(name)
-        ):
-            return member, member.size
-    return None
-
-
-def _file_status(path: str | Path) -> os.stat_result | None:
-    try:
-        status = os.stat(path)  # noqa: PTH116
-    except (OSError, ValueError):
-        return None
-    return status if stat.S_ISREG(status.st_mode) else None

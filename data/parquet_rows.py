@@ -4,6 +4,7 @@ Parquet can give one value only by decoding its whole page, which is too slow fo
 first read copies them end to end into a cache file, and from then on a row holds only where each lies in it.
 """
 
+import hashlib
 import json
 import zlib
 from collections.abc import Iterator
@@ -79,12 +80,13 @@ def _is_class_label(feature: Any) -> bool:
 def _read(file: Any, path: Path, columns: list[str], limit: int) -> Iterator[dict[str, Any]]:
     """`limit` is held against a row group's mean before it is read, and against each row before Python holds it."""
     done, most = 0, 1024 if limit == MAX_ROW else 16  # a repeated picture is stored once, so `size` may understate
+    starts = tuple(f"{column}." for column in columns)
+    leaves = [leaf for leaf in range(len(file.schema)) if f"{file.schema.column(leaf).path}.".startswith(starts)]
     for index in range(file.num_row_groups):
         group = file.metadata.row_group(index)
         if not group.num_rows:
             continue
-        chunks = map(group.column, range(group.num_columns))
-        size = sum(chunk.total_uncompressed_size for chunk in chunks if _column_of(chunk, columns)) // group.num_rows
+        size = sum(group.column(leaf).total_uncompressed_size for leaf in leaves) // group.num_rows
         if size > limit:
             raise _over(f"{path}, row {done + 1}" + f" to {done + group.num_rows}" * (group.num_rows > 1), limit)
         count = max(1, min(most, _BATCH_BYTES // (size + 1)))
@@ -94,10 +96,6 @@ def _read(file: Any, path: Path, columns: list[str], limit: int) -> Iterator[dic
                     raise _over(f"{path}, row {done + row + 1}", limit)
             yield from _widened(batch).to_pylist() if columns else ({} for _ in range(len(batch)))
             done += len(batch)
-
-
-def _column_of(chunk: Any, columns: list[str]) -> bool:
-    return any(f"{chunk.path_in_schema}.".startswith(f"{column}.") for column in columns)
 
 
 def _over(origin: str, limit: int) -> DataError:
@@ -131,6 +129,8 @@ def _cached(file: Any, path: Path, columns: list[str]) -> Iterator[dict[str, Any
 
 
 def _copy(rows: Iterator[dict[str, Any]], pack: Path, index: Path) -> None:
+    """A picture that several rows repeat is kept once, so their spans are equal."""
+    spans: dict[bytes, tuple[int, int, int]] = {}
     unfinished = index.with_suffix(".partial")
     index.unlink(missing_ok=True)
     with pack.open("wb") as pictures, unfinished.open("w", encoding="utf-8") as lines:
@@ -138,7 +138,9 @@ def _copy(rows: Iterator[dict[str, Any]], pack: Path, index: Path) -> None:
         def store(value: Any) -> Any:
             if not isinstance(value, bytes):
                 return str(value)
-            return {_SPAN: [pictures.tell(), pictures.write(value), zlib.crc32(value)]}
+            if (key := hashlib.sha256(value).digest()) not in spans:
+                spans[key] = pictures.tell(), pictures.write(value), zlib.crc32(value)
+            return {_SPAN: spans[key]}
 
         encoder = json.JSONEncoder(default=store)
         lines.writelines(encoder.encode(row) + "\n" for row in rows)

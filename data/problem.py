@@ -1,4 +1,7 @@
-from collections.abc import Callable, Mapping
+import gc
+import string
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -8,6 +11,7 @@ from PIL import Image
 ImageSource = Path | Callable[[], Image.Image | bytes]  # a file, a drawing, or a picture stored inside another file
 Corners = tuple[float, float, float, float]  # x1, y1, x2, y2
 
+OPTIONAL_TEXTS = ("system", "reasoning", "response", "mistake")
 AGENT_FIELDS = ("rubrics", "rubric_entities", "rubric_facts", "gold_box")
 
 
@@ -84,10 +88,9 @@ class Problem:
     @property
     def row(self) -> dict[str, Any]:
         """What a user's own reward gets: the file's other columns, and ours under their usual names."""
-        optional = {name: getattr(self, name) for name in ("system", "reasoning", "response", "mistake")}
         return {
             **self.extra,
-            **{name: text for name, text in optional.items() if text},
+            **{name: text for name in OPTIONAL_TEXTS if (text := getattr(self, name))},
             **({"checklist": [check._asdict() for check in self.checklist]} if self.checklist else {}),
             **self.agent_fields,
             "id": self.id,
@@ -97,3 +100,19 @@ class Problem:
             "choices": self.choices and list(self.choices),
             "images": list(self.images),
         }
+
+
+def lettered(choices: Sequence[str] | None, form: str = "({}) {}") -> list[str]:
+    return [form.format(letter, choice) for letter, choice in zip(string.ascii_uppercase, choices or (), strict=False)]
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Problems hold no cycles, and the collector would search the growing pile for them again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

@@ -3,32 +3,31 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from .answers import read_golds, stated_answer
 from .checklist import read_checklist
-from .conversation import Exchange, exchanges, stated_answer, unboxed
-from .fields import MAX_CHOICES, Fields, fold, is_empty, literal
-from .problem import Check, DataError, ImageSource, Problem, Report, RowError, stop
+from .conversation import Exchange, exchanges
+from .fields import MAX_CHOICES, Fields, fold, is_empty
+from .picture_paths import picture_folders
+from .problem import OPTIONAL_TEXTS, Check, DataError, ImageSource, Problem, Report, RowError, stop
 from .regions import read_gold_box
 from .row import Row
 from .rubrics import read_rubrics
 from .schemas import CARR, OURS, SEVERAL, Schema, assign, recognise, told_by_values
-from .stored import Stored
 
 _PICTURE_NAME = re.compile(r"(decoded_)?(image|img|picture|photo|figure)s?(_?(\d+|(path|file|name|filename|url)s?))?")
 _PICTURE_FILE = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff")
 _MESSAGES = re.compile(r"""\[\s*\{\s*['"](role|content|from|value)['"]""")  # a chat that was saved in a CSV cell
-_TEXTS = re.compile(r"""\s*\[\s*['"]""")  # likewise, a list of golds
-_TARGET = re.compile(r"""\s*\{\s*['"]target['"]""")
 
 
 @dataclass(frozen=True)
 class _Layout:
     schema: Schema
     columns: dict[str, str]  # by role
-    suspects: list[str]  # other columns that are named like pictures
+    texts: list[tuple[str, str]]  # the roles and columns of those that are plain text, and may be empty
+    suspects: set[str]  # other columns that are named like pictures
 
 
 @dataclass
@@ -66,26 +65,25 @@ class Reader:
         key = names, _ = tuple(row.fields), told_by_values(row.fields)
         if not (layout := self._layouts.get(key)):
             schema = recognise(*key)
-            suspects = [name for name in names if _PICTURE_NAME.fullmatch(fold(name))]
-            layout = self._layouts[key] = _Layout(schema, assign(names, schema, self.columns), suspects)
+            columns = assign(names, schema, self.columns)
+            texts = [(role, columns[role]) for role in ("id", *OPTIONAL_TEXTS) if role in columns]
+            suspects = {name for name in names if _PICTURE_NAME.fullmatch(fold(name))}
+            layout = self._layouts[key] = _Layout(schema, columns, texts, suspects)
         return layout
 
     def _problems(self, fields: Fields, layout: _Layout, index: int) -> Iterator[Problem]:
         columns = layout.columns
 
-        def optional(role: str) -> str | None:
-            return fields.optional(columns[role]) if role in columns else None
-
         turns = self._turns(fields, layout)
-        id, system, response = optional("id"), optional("system"), optional("response")
-        reasoning, mistake = optional("reasoning"), optional("mistake")
+        texts = {role: fields.optional(column) for role, column in layout.texts}
+        id = (texts.get("id") or str(index)).strip()
         images = self._images(fields, layout)
         choices = _choices(fields, columns["choices"]) if "choices" in columns else None
         checklist = self._checklist(fields, columns)
-        golds = _golds(fields, layout, self.needs_answer)
-        aliases = [alias.strip() for alias in fields.texts(columns["aliases"])] if "aliases" in columns else []
+        golds = read_golds(fields, columns.get("answer"), self.needs_answer, layout.schema.boxed)
+        aliases = _aliases(fields, columns["aliases"]) if "aliases" in columns else ()
         # One of the CaRR authors' rows whose rubrics miss the answer earns no share, as in their own code.
-        rubrics = read_rubrics(fields, columns, (*golds, *filter(None, aliases)), needs_e0=layout.schema is not CARR)
+        rubrics = read_rubrics(fields, columns, golds + aliases, needs_e0=layout.schema is not CARR)
         if not images and "images" not in self.columns and fields.value("images") != []:  # neither says it has none
             _refuse_a_lost_picture(fields, layout, turns[-1].question)
         box = read_gold_box(fields, columns["gold_box"], len(images)) if "gold_box" in columns else None
@@ -103,21 +101,21 @@ class Reader:
                 fields.need(name, "; name it by adding ,answer=COLUMN to the source")
                 raise fields.error(f"{name!r} is empty")
             yield Problem(
-                id=self._unique(id.strip() if id else str(index), fields, layout.schema is OURS and len(turns) == 1),
+                id=self._unique(id, fields, layout.schema is OURS and len(turns) == 1),
                 question=turn.question,
                 answer=answer,
                 images=images,
                 choices=choices,
-                aliases=tuple(dict.fromkeys([answer, *golds, *filter(None, aliases)]))[1:],
-                system=turn.system or system,
+                aliases=tuple(dict.fromkeys([answer, *golds, *aliases]))[1:] if aliases else golds[1:],
+                system=turn.system or texts.get("system"),
                 checklist=checklist,
                 rubrics=rubrics.statements,
                 rubric_entities=rubrics.entities,
                 rubric_facts=rubrics.facts,
                 gold_box=box,
-                reasoning=reasoning,
-                response=turn.response or response,
-                mistake=mistake,
+                reasoning=texts.get("reasoning"),
+                response=turn.response or texts.get("response"),
+                mistake=texts.get("mistake"),
                 extra={**fields.unread} if fields.unread else {},  # a copy is only as large as what is left in it
                 dataset=self.dataset,
                 weight=self.weight,
@@ -160,7 +158,7 @@ class Reader:
         """Several questions often follow one another on a picture, which is then sought once."""
         key = fields.value(name), fields.row.folder, schema
         if key != self._last_sought:
-            folders = _folders(fields.row.folder, self.image_dir, schema.folders, schema.from_cwd)
+            folders = picture_folders(fields.row.folder, self.image_dir, schema.folders, schema.from_cwd)
             self._last_sought, self._last_found = key, fields.images(name, folders)
         return self._last_found
 
@@ -174,40 +172,8 @@ class Reader:
         return self.id_prefix + id
 
 
-@lru_cache(maxsize=16)
-def _folders(folder: Path, image_dir: Path | None, inside: tuple[str, ...], from_cwd: bool) -> list[Path]:
-    if image_dir:
-        return [image_dir, folder / image_dir]
-    return [folder / name for name in inside] + [Path()] * from_cwd
-
-
-def _golds(fields: Fields, layout: _Layout, needs_answer: bool) -> tuple[str, ...]:
-    """The answer and any others in its column; nothing if the row has no answer that is text."""
-    name = layout.columns.get("answer")
-    if not name or (value := fields.value(name)) is None or (not needs_answer and is_empty(value)):
-        return ()
-    may_list = name.lower() != "answer"  # under that name, a list could mean any of these or all
-    if isinstance(value, str) and _TARGET.match(value):
-        value = literal(fields.as_text(name, value).strip())
-    if isinstance(value, dict) and list(value) == ["target"]:  # Search-R1's
-        value, may_list = value["target"], True
-    if may_list and isinstance(value, str) and _TEXTS.match(value):
-        value = literal(fields.as_text(name, value).strip())
-    values = value if may_list and _are_alternatives(value) else [value]
-    if values and isinstance(values[0], list | dict):
-        if needs_answer:
-            raise fields.error(f"{name!r} must be text or a number, not {value!r:.60}; other answers go in 'aliases'")
-        fields.unread["answer"] = value  # for a user's own reward
-        return ()
-    golds = [fields.as_text(name, gold).strip() for gold in values]
-    if layout.schema.boxed:
-        golds = [unboxed(gold) for gold in golds]
-    return tuple(dict.fromkeys(filter(None, golds)))
-
-
-def _are_alternatives(value: Any) -> bool:
-    """Several numbers are more likely a point or a box, of which any one number must not pass for the whole."""
-    return isinstance(value, list) and (len(value) < 2 or all(isinstance(item, str) for item in value))
+def _aliases(fields: Fields, column: str) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, fields.texts(column))))
 
 
 def _choices(fields: Fields, column: str) -> tuple[str, ...] | None:
@@ -235,8 +201,10 @@ def _refuse_a_lost_picture(fields: Fields, layout: _Layout, question: str) -> No
 
 
 def _is_a_picture(value: Any) -> bool:
+    if isinstance(value, str):
+        return value[-5:].lower().endswith(_PICTURE_FILE)
     if isinstance(value, list):
         return bool(value) and _is_a_picture(value[0])
     if isinstance(value, dict):
         return _is_a_picture(value.get("bytes") or value.get("path"))
-    return value[-5:].lower().endswith(_PICTURE_FILE) if isinstance(value, str) else isinstance(value, Stored)
+    return callable(value)  # as only a stored picture is

@@ -32,6 +32,9 @@ class Rubrics(NamedTuple):
     facts: tuple[Texts, ...] = ()
 
 
+_NONE = Rubrics()
+
+
 def read_rubrics(fields: Fields, columns: Mapping[str, str], golds: Texts, needs_e0: bool) -> Rubrics:
     if statements := _statements(fields, columns["rubrics"], needs_e0) if "rubrics" in columns else ():
         entities = _entities(fields, columns.get("rubric_entities"), statements, golds)
@@ -39,7 +42,7 @@ def read_rubrics(fields: Fields, columns: Mapping[str, str], golds: Texts, needs
     if "question_decomposition" in columns and (hops := _records(fields, columns["question_decomposition"])):
         fields.unread[RUBRICS_SOURCE] = FROM_HOPS
         return _from_hops(fields, columns["question_decomposition"], hops, golds)
-    return Rubrics()
+    return _NONE
 
 
 def tidy(statement: str) -> str:

@@ -93,6 +93,7 @@ class Archive:
     """A zip file, which is read in place and never unpacked."""
 
     def __init__(self, path: str) -> None:
+        self._folder = Path(path).stem + "/"
         try:
             self.zip, self.lock = zipfile.ZipFile(path), threading.Lock()
         except (OSError, zipfile.BadZipFile) as error:
@@ -100,8 +101,7 @@ class Archive:
 
     def member(self, name: str) -> Member | None:
         """An archive of a folder may or may not hold the folder's own name."""
-        folder = Path(self.zip.filename or "").stem + "/"
-        for spelling in (name, folder + name, name.removeprefix(folder)):
+        for spelling in (name, self._folder + name, name.removeprefix(self._folder)):
             if info := self.zip.NameToInfo.get(spelling):
                 return Member(self, spelling, info.file_size, info.CRC)
         return None

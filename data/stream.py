@@ -46,8 +46,9 @@ class Stream:
         return self._share(self.per_step, set())[0]
 
     def _share(self, count: int, drawn: set[int]) -> tuple[list[Problem], int]:
-        wanted = min(len(drawn) + count, len(self.problems))
-        share, position = [], self.position
+        """They are dealt part by part, or each rank might get one part alone, and parts differ in cost."""
+        first, wanted = len(drawn), min(len(drawn) + count, len(self.problems))
+        new, position = [], self.position
         while (order := len(drawn)) < wanted:
             part, turn = _whose_turn(position, self._shares)
             epoch, place = divmod(turn, len(self._parts[part]))
@@ -55,9 +56,9 @@ class Stream:
             position += 1
             if index not in drawn:
                 drawn.add(index)
-                if order % self.ranks == self.rank:
-                    share.append(replace(self.problems[index], order=order))
-        return share, position
+                new.append((part, order, index))
+        own = sorted((order, index) for _, order, index in sorted(new)[(self.rank - first) % self.ranks :: self.ranks])
+        return [replace(self.problems[index], order=order) for order, index in own], position
 
     def _shuffle(self, part: int, epoch: int) -> np.ndarray:
         return np.random.default_rng([self.seed, epoch, part]).permutation(self._parts[part])

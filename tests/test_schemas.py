@@ -8,7 +8,7 @@ from data_support import embedded, png, write
 from PIL import Image
 
 from care.data import DataError, image_bytes, load_image, load_problems
-from care.data.conversation import stated_answer, unboxed
+from care.data.answers import stated_answer, unboxed
 from care.problems import checked_problems
 
 TRACE = "<think>Count.</think>\n<answer>Final Answer: 3</answer>"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..fields import Fields
 from ..locations import data_files, local_path
-from ..problem import DataError, Problem
+from ..problem import DataError, Problem, collector_paused
 from ..row import Row
 from ..rows import read_files
 from ..sources import Part, parse_source
@@ -102,6 +102,7 @@ def load_benchmark(name: str, data: str | Path | None = None) -> list[Problem]:
     return [entry.problem for entry in load_entries(name, str(data) if data else None)]
 
 
+@collector_paused()
 def load_entries(name: str, data: str | None = None, limit: int | None = None) -> list[Entry]:
     if name not in BENCHMARKS:
         raise DataError(f"{name!r} is not one of the benchmarks {', '.join(BENCHMARKS)}")

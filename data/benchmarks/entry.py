@@ -1,7 +1,6 @@
 """What every benchmark's adapter makes of a row."""
 
 import re
-import string
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -61,7 +60,3 @@ def picture(fields: Fields, *columns: str, may_be_empty: bool = False) -> tuple[
     if not images and not may_be_empty:
         raise fields.error(f"{present[0]!r} is empty")
     return images
-
-
-def lettered(choices: Sequence[str] | None, form: str = "({}) {}") -> list[str]:
-    return [form.format(letter, choice) for letter, choice in zip(string.ascii_uppercase, choices or (), strict=False)]

@@ -4,7 +4,8 @@ import re
 import string
 
 from ..fields import Fields
-from .entry import IN_THE_PICTURE, MARKER, Entry, lettered, picture, problem_of
+from ..problem import lettered
+from .entry import IN_THE_PICTURE, MARKER, Entry, picture, problem_of
 
 _PLACES = {1: ("one decimal place", "1.2, 1.3, 1.4"), 2: ("two decimal places", "1.23, 1.34, 1.45")}
 _OPTION_LABEL = re.compile(r"(?:\A|;)\s*([A-H])\s*\.")

@@ -3,8 +3,8 @@
 import re
 
 from ..fields import Fields
-from ..problem import ImageSource
-from .entry import BY_LETTER, IN_BRIEF, IN_THE_PICTURE, MARKER, Entry, lettered, picture, problem_of
+from ..problem import ImageSource, lettered
+from .entry import BY_LETTER, IN_BRIEF, IN_THE_PICTURE, MARKER, Entry, picture, problem_of
 
 STANDARD, VISION = "standard (10 options)", "vision"
 _SUBJECT_IN_ID = re.compile(r"[a-z]+_(\w+)_\d+")

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from ..problem import lettered
 from ..reader import Reader
 from ..row import Row
-from .entry import BY_LETTER, IN_BRIEF, Entry, lettered
+from .entry import BY_LETTER, IN_BRIEF, Entry
 
 _AUTHORS = {"0": "human", "human": "human", "human_test": "human"}
 _AUTHORS |= {"1": "machine", "machine": "machine", "augmented_test": "machine"}
