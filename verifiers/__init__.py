@@ -5,6 +5,7 @@ checklist  the same, for each of several numbered answers
 reply      where the reasoning and the marked answer lie
 extract    which words of a reply are its answer
 choices    which options an answer names
+listing    the options that a question lists in its own text
 compare    whether two answers say the same: `text` and `latex` take the markup off, `structure` reads `values`
 number     one quantity: `words`, `units`, and a `formula`, which `syntax` parses and `arithmetic` evaluates
 

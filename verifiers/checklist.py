@@ -8,9 +8,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 
-from .reply import ANSWER_CLOSE, ANSWER_OPEN, outside_think
+from .reply import ANSWER_CLOSE, ANSWER_OPEN, outside_think, tagged
 from .verdict import Gold, Verdict, verify
 
 _TAG = re.compile(r"<(/?)a([0-9]{1,4})>")
@@ -40,6 +41,12 @@ def numbered(letter: str, texts: Iterable[str]) -> str:
     return "".join(f"<{letter}{number}>{text}</{letter}{number}>" for number, text in enumerate(texts, 1))
 
 
+@lru_cache(maxsize=4096)
+def is_checkable(answer: str) -> bool:
+    """Whether a reply that copies a checklist's answer earns its credit."""
+    return verify_checklist(numbered("a", [answer]), [answer]).score == 1
+
+
 def _answers(response: str) -> dict[int, set[str]]:
     """What is offered under each number. A tag that the next one does not close offers an empty answer."""
     answers = defaultdict(set)
@@ -56,4 +63,4 @@ def _grade(given: set[str], gold: Gold) -> Verdict:
     answer = "".join(given).removeprefix(ANSWER_OPEN).removesuffix(ANSWER_CLOSE)
     if len(given) > 1 or ANSWER_OPEN in answer or ANSWER_CLOSE in answer:  # such a tag would hide what lies beyond it
         return Verdict(False, None, "several answers")
-    return verify(ANSWER_OPEN + answer + ANSWER_CLOSE, gold)
+    return verify(tagged(answer), gold)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from .reply import find_answer, outside_think
+from .reply import find_answer, without_thinking
 from .turns import TOOL_TURNS
 
 MAX_CITATIONS = 20
@@ -29,7 +29,7 @@ def read_report(reply: str) -> Report | None:
     """None if it has no one exact answer, in `<answer>` or under `## Exact Answer`, or if it forges a tool's result."""
     if TOOL_TURNS.is_forged(reply):
         return None
-    said = "\n".join(reply[slice(*span)] for span in outside_think(reply))
+    said = without_thinking(reply)
     text = _MARKER.sub("", _URL.sub(lambda url: url[0][len(url[0].rstrip(_CLOSING)) :], said))
     stated = text[: max((heading.start() for heading in _REFERENCES.finditer(text)), default=len(text))]
     answer = _exact_answer(stated)

@@ -7,7 +7,7 @@ In order: the marked answer, the last "answer is" statement, and an answer that 
 import re
 from collections.abc import Sequence
 
-from .reply import ANSWER_CLOSE, ANSWER_OPEN, find_answer, outside_think
+from .reply import ANSWER_CLOSE, ANSWER_OPEN, find_answer, without_thinking
 from .text import DOUBT, MAX_CHARS, fold
 
 _REACH = 30_000  # how far from the end of a reply an unmarked answer is sought
@@ -69,7 +69,7 @@ def extract_answer(response: str, choices: Sequence[str] = ()) -> str | None:
     """The reply's answer as it was written, or None if it gives none."""
     if (marked := _marked(response)) is not None:
         return marked or None
-    visible = "\n".join(response[start:end] for start, end in outside_think(response)).strip()
+    visible = without_thinking(response).strip()
     mended, strays = _STRAY_MARK.subn(_as_tags, visible[-_REACH:])
     if strays and (marked := _marked(mended)):
         return marked

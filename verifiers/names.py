@@ -9,14 +9,14 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from .text import MAX_CHARS, clean
+from .text import AS_ASCII, MAX_CHARS, clean
 from .words import spelled_number
 
 _CJK = "\u3040-\u30fa\u3400-\u9fff"  # written without spaces, so each character is a word
 _MARKS = "\u0300-\u036f\u0900-\u0963\u0966-\u0eff"  # `\w` leaves out the vowel signs of Indic scripts and Thai
 WORD = re.compile(rf"(?:(?<!\S)-)?\d++(?:\.\d++)*+|[{_CJK}]|(?:[^\W\d_{_CJK}]|[{_MARKS}])++(?:[+#]++(?!\w))?")
 _ACCENTS = re.compile("(?<=[a-z])[\u0300-\u036f]+")
-_FULL_WIDTH = {0xFEE0 + code: code for code in range(ord("!"), ord("~") + 1)} | {ord("−"): ord("-")}
+_FULL_WIDTH = str.maketrans(AS_ASCII)
 _THOUSANDS = re.compile(r",(?<=\d,)(?=\d{3}(?!\d))")
 _ARTICLES = ("a", "an", "the")
 _OPERATORS = re.compile(r"[<>=≤≥≠^√]|(?<=[\w)]) ?[+*×](?= ?\d)")

@@ -72,9 +72,13 @@ def parse_reply(text: str, style: Style = "tags") -> Reply:
     return Reply(think, answer, well_formed, _reasoning_end(text))
 
 
+def tagged(answer: str) -> str:
+    return ANSWER_OPEN + answer + ANSWER_CLOSE
+
+
 def close_reply(answer: str, style: Style) -> str:
     """The text that ends the reasoning and gives `answer`."""
-    return THINK_CLOSE + (f"{ANSWER_OPEN}{answer}{ANSWER_CLOSE}" if style == "tags" else f"\\boxed{{{answer}}}")
+    return THINK_CLOSE + (tagged(answer) if style == "tags" else f"\\boxed{{{answer}}}")
 
 
 def after_thinking(reply: str) -> str | None:
@@ -96,6 +100,10 @@ def outside_think(text: str) -> Iterator[Span]:
         if (closed := text.find(THINK_CLOSE, opened)) < 0:
             return
         start = closed + len(THINK_CLOSE)
+
+
+def without_thinking(text: str) -> str:
+    return "\n".join(text[start:end] for start, end in outside_think(text))
 
 
 def find_answer(text: str) -> Span | None:

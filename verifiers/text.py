@@ -21,9 +21,11 @@ _WRAPPERS = {"boxed", "fbox", "mbox", *_FONTS.split()}
 _SYMBOLS = """×times ·cdot ⋅cdot ÷div √sqrt ±pm ∓mp ∞infty ∪cup ∈in ∅emptyset ≤le ≥ge ⩽le ⩾ge ≠ne ≈approx ∠angle
     △triangle ≅cong ∥parallel ⊥perp πpi αalpha βbeta γgamma δdelta θtheta λlambda μmu µmu σsigma φphi ωomega ΩOmega
     ΔDelta ρrho τtau ⌊lfloor ⌋rfloor ⌈lceil ⌉rceil"""
+# The full-width forms, and the minus sign.
+AS_ASCII = {chr(0xFEE0 + code): chr(code) for code in range(ord("!"), ord("~") + 1)} | {"−": "-"}
 _CHARACTERS = str.maketrans(
-    {chr(0xFEE0 + code): chr(code) for code in range(ord("!"), ord("~") + 1)}  # full-width forms
-    | {"−": "-", "–": "-", "‘": "'", "’": "'", "“": '"', "”": '"', "。": ".", "º": "°", "℃": "°C", "℉": "°F"}
+    AS_ASCII
+    | {"–": "-", "‘": "'", "’": "'", "“": '"', "”": '"', "。": ".", "º": "°", "℃": "°C", "℉": "°F"}
     | {"∶": ":", "⁄": "/", "∕": "/", "˚": "°", "′": "'", "″": "''", "、": ",", "⟨": "(", "⟩": ")", "\u200b": ""}
     | {"∛": r"\sqrt[3]", "∜": r"\sqrt[4]", "‐": "-", "‑": "-", "∗": "*", "✅": "", "✓": ""}
     | {part: " " + unicodedata.normalize("NFKC", part).replace("⁄", "/") for part in "½⅓⅔¼¾⅕⅖⅗⅘⅙⅚⅐⅛⅜⅝⅞⅑⅒"}

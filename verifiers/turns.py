@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from .names import same_name
-from .reply import ANSWER_CLOSE, ANSWER_OPEN, THINK_CLOSE, THINK_OPEN, find_answer
+from .reply import THINK_CLOSE, THINK_OPEN, find_answer, tagged
 from .verdict import verify
 
 ANSWER = "answer"
@@ -94,10 +94,7 @@ def verify_search(
 ) -> SearchVerdict:
     """Grade an episode by the policy's own turns. With `choices`, the strict verifier reads the answer."""
     answer = grammar.answer(turns)
-    if answer and choices:
-        correct = verify(ANSWER_OPEN + answer + ANSWER_CLOSE, golds, choices).correct
-    else:
-        correct = same_name(answer or "", golds)
+    correct = verify(tagged(answer), golds, choices).correct if answer and choices else same_name(answer or "", golds)
     image_searches = sum("</img_search>" in turn for turn in turns)
     well_formed = grammar.is_followed(turns, max_calls) and image_searches <= max_image_searches
     return SearchVerdict(correct, answer, well_formed, searched=len(turns) > 1)

@@ -23,12 +23,19 @@ class Verdict:
     reason: str  # for people who read rollouts, such as "different number"
 
 
+NO_ANSWER = Verdict(False, None, "no answer")
+
+
+def decided(correct: bool, extracted: str, kind: str) -> Verdict:
+    return Verdict(correct, extracted, f"{'same' if correct else 'different'} {kind}")
+
+
 def verify(response: str, gold: Gold | Sequence[Gold], choices: Sequence[str] | None = None) -> Verdict:
     """Grade a reply. Of several golds, any may match. With `choices`, a gold is an option's letter or its text."""
     choices = [str(choice) for choice in choices or ()]
     answer = extract_answer(response, choices)
     if answer is None:
-        return Verdict(False, None, "no answer")
+        return NO_ANSWER
     aliases = [gold] if isinstance(gold, Gold) else gold
     verdicts = [_grade(answer, str(alias), choices) for alias in aliases] or [Verdict(False, answer, "no gold")]
     if right := next((verdict for verdict in verdicts if verdict.correct), None):
@@ -55,4 +62,4 @@ def _grade(answer: str, gold: str, choices: Sequence[str]) -> Verdict:
         correct, kind = (sorted(given_letters) if unordered else given_letters) == letters, "letters"
     else:
         correct, kind = compare(answer, gold)
-    return Verdict(correct, answer, f"{'same' if correct else 'different'} {kind}")
+    return decided(correct, answer, kind)

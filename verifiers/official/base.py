@@ -22,13 +22,6 @@ class Item:
     fields: Mapping[str, Any] = field(default_factory=dict)  # the benchmark's own columns; any may be absent
 
 
-NO_ANSWER = Verdict(False, None, "no answer")
-
-
-def decided(correct: bool, extracted: str, kind: str) -> Verdict:
-    return Verdict(correct, extracted, f"{'same' if correct else 'different'} {kind}")
-
-
 class Scored(NamedTuple):
     verdicts: list[Verdict]
     unreadable: int  # replies of the judge that could not be read; their rows were scored without it

@@ -1,8 +1,8 @@
 """ChartQA: relaxed accuracy, as the harnesses compute it. Nothing is extracted, and a year is just a number."""
 
 from ..text import clean
-from ..verdict import Verdict
-from .base import NO_ANSWER, Item, Scorer, decided
+from ..verdict import NO_ANSWER, Verdict, decided
+from .base import Item, Scorer
 from .reading import MAX_VALUE, as_float, unwrap
 
 TOLERANCE = 0.05

@@ -1,8 +1,8 @@
 """Geometry3K: a number goes to the nearest option. With no options, as RL code has it, it must equal the gold."""
 
 from ..reply import find_answer
-from ..verdict import Verdict, verify
-from .base import Item, Scorer, decided
+from ..verdict import Verdict, decided, verify
+from .base import Item, Scorer
 from .prose import chosen_option, final_number, stated_answer
 from .reading import LETTERS, gold_options, quantity_value, unwrap
 

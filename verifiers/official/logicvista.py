@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from ..choices import bare_letter, several_letters
-from ..verdict import Verdict
-from .base import NO_ANSWER, Ask, Item, Scorer, decided
+from ..verdict import NO_ANSWER, Verdict, decided
+from .base import Ask, Item, Scorer
 from .judging import NONE, ask_round, full_question, prompt
 from .prose import chosen_option, stated_answer
 from .reading import LETTERS, unwrap, written_options

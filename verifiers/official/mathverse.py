@@ -8,8 +8,8 @@ from statistics import fmean
 from ..choices import bare_letter, several_letters
 from ..compare import compare
 from ..text import clean
-from ..verdict import Verdict, verify
-from .base import NO_ANSWER, Ask, Item, Scorer, decided
+from ..verdict import NO_ANSWER, Verdict, decided, verify
+from .base import Ask, Item, Scorer
 from .judging import NONE, ask_round, full_question, prompt
 from .prose import chosen_option, final_number, stated_answer
 from .reading import LETTERS, MAX_VALUE, letter_index, quantity_value, unwrap, written_options

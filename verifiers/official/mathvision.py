@@ -5,8 +5,8 @@ import re
 from ..latex import find_groups
 from ..reply import ANSWER_CLOSE
 from ..text import clean
-from ..verdict import Verdict
-from .base import NO_ANSWER, Item, Scorer, decided
+from ..verdict import NO_ANSWER, Verdict, decided
+from .base import Item, Scorer
 from .reading import LETTERS, MAX_VALUE, as_float, formula_value, gold_options, readings, sole_option
 
 _LETTER_AT_AN_END = re.compile(r"\A(?:([A-E])|\(([A-E])\)(?: \2)?)\n| (?:([A-E])|\(([A-E])\))\.\Z")

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from ..verdict import Verdict
-from .base import NO_ANSWER, Ask, Item, Scorer, decided
+from ..verdict import NO_ANSWER, Verdict, decided
+from .base import Ask, Item, Scorer
 from .judging import NONE, ask_round, full_question, prompt
 from .prose import chosen_option, final_number, refuses, stated_answer
 from .reading import LETTERS, MAX_VALUE, as_float, gold_options, letter_index, quantity_value, readings, unwrap

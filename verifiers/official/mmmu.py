@@ -8,8 +8,8 @@ from typing import Any
 
 from ..choices import leading_letter
 from ..reply import find_answer
-from ..verdict import Verdict
-from .base import NO_ANSWER, Item, Scorer, decided
+from ..verdict import NO_ANSWER, Verdict, decided
+from .base import Item, Scorer
 from .prose import stated_answer
 from .reading import LETTERS, MAX_VALUE, as_float, gold_options, letter_index, readings, sole_option, unwrap
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from ..text import clean
-from ..units import NUMBER_WORDS
+from ..words import NUMBER_WORDS
 from .reading import LETTERS, as_float, letter_index, quantity_value, sole_option
 
 _CUE = re.compile(

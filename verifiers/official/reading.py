@@ -10,8 +10,9 @@ from ..arithmetic import CONTEXT
 from ..choices import named_options
 from ..extract import extract_answer
 from ..formula import Formula, read_formula
+from ..listing import label_runs, texts_after
 from ..number import read_quantities
-from ..reply import ANSWER_CLOSE, ANSWER_OPEN, find_answer, outside_think
+from ..reply import ANSWER_CLOSE, ANSWER_OPEN, find_answer, without_thinking
 from ..text import clean
 
 LETTERS = ascii_uppercase
@@ -38,7 +39,7 @@ def readings(response: str) -> list[str]:
 
 def visible(response: str) -> str:
     """The reply without its thinking and tags. Nothing is left of one that was cut off while it thought."""
-    text = "\n".join(response[start:end] for start, end in outside_think(response))
+    text = without_thinking(response)
     return clip(text.replace(ANSWER_OPEN, " ").replace(ANSWER_CLOSE, " ").strip())
 
 
@@ -94,12 +95,5 @@ def gold_options(golds: Sequence[str], choices: Sequence[str]) -> set[int]:
 
 def written_options(question: str) -> list[str]:
     """The options that a question lists, as "(A) 3 (B) 4" or on lines such as "A:3"."""
-    labels: list[re.Match[str]] = []
-    for label in _LABEL.finditer(question):
-        index = LETTERS.index(label[1] or label[2])
-        if index in (0, len(labels)):  # an A starts the list again: the question may mention its options first
-            labels[index:] = [label]
-    if len(labels) < 2:
-        return []
-    ends = [*(label.start() for label in labels[1:]), len(question)]
-    return [question[label.end() : end].strip(" \t\r\n,;") for label, end in zip(labels, ends, strict=True)]
+    runs = label_runs(question, _LABEL)
+    return [text.strip(" \t\r\n,;") for text in texts_after(runs[-1])] if runs and len(runs[-1]) > 1 else []

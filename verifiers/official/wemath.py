@@ -7,8 +7,8 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from ..choices import bare_letter, leading_letter
-from ..verdict import Verdict
-from .base import NO_ANSWER, Item, Scorer, decided
+from ..verdict import NO_ANSWER, Verdict, decided
+from .base import Item, Scorer
 from .prose import stated_answer
 from .reading import LETTERS, gold_options, readings, sole_option, unwrap
 
