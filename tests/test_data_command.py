@@ -282,6 +282,28 @@ def test_whole_pictures_are_compared_a_bounded_number_of_times(monkeypatch):
     assert 60 < len(compared) <= 8 * 60
 
 
+def test_copies_of_one_picture_are_compared_once_each(monkeypatch):
+    compared = []
+    monkeypatch.setattr(likeness, "_agree_in_detail", lambda *pair: compared.append(pair) or True)
+    copies = [encoded(chart(), "JPEG", quality=quality) for quality in range(80, 90)]
+    assert fates([row("Find x.", "5", copy) for copy in copies]) == [None, *["duplicate"] * 9]
+    assert len(compared) == 9
+
+
+@pytest.mark.parametrize("store", ["file", "parquet"])
+def test_a_shared_picture_is_decoded_once_and_is_a_fault_of_each_row(store, monkeypatch):
+    decoded = []
+    monkeypatch.setattr(likeness, "load_image", lambda source: decoded.append(source) or load_image(source))
+    pictures = {"whole.png": encoded(chart()), "cut.png": encoded(chart())[:300]}
+    for name, content in pictures.items():
+        Path(name).write_bytes(content)
+    cells = list(pictures if store == "file" else pictures.values()) * 3
+    pq.write_table(pa.table({"question": list("abcdef"), "answer": ["1"] * 6, "image": cells}), "rows.parquet")
+    faults = refused("check", "rows.parquet").splitlines()[1:]
+    assert [fault.partition(": cannot decode")[0] for fault in faults] == [f"  rows.parquet, row {n}" for n in "246"]
+    assert len(decoded) == 2
+
+
 def test_the_result_stands_alone_and_reads_as_its_sources_did(tmp_path):
     (inputs := tmp_path / "in").mkdir()
     extra = {"boxes": [[1, 2.5]], "note": "é\u2028", "prompt": "mine", "options": None}

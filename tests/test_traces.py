@@ -86,7 +86,7 @@ def test_rows_that_are_held_out_get_no_trace(config):
     [
         (["method.name=grpo"], "traces are for an agent that searches"),
         (["backend.corpus=null"], "there is nothing to search"),
-        (["agent.max_calls=0"], r"no row gives a trace \(too many calls: 2, not found: 1, no hop chain: 1\)"),
+        (["agent.max_calls=0"], r"no row gives a trace \(too many calls 2, not found 1, no hop chain 1\)"),
     ],
 )
 def test_what_gives_no_trace_is_refused_and_nothing_is_written(config, keys, message):

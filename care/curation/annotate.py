@@ -14,16 +14,15 @@ from typing import Any
 
 from ..console import progress, say, warn
 from ..data import Problem
-from ..errors import InputError
-from ..files import json_lines
+from ..errors import InputError, writing
 from ..judge import Judge, Query
 from ..judge_config import JudgeConfig, JudgeRefusal
 from ..judge_text import quoted_prose
 from ..section import Section
 from ..settings import build
 from ..verifiers.reply import after_thinking
-from .check import counted
-from .outcome import SKIP, check_request, described, drafted, stop_at, writing_out
+from .messages import counted, tally
+from .outcome import SKIP, check_request, described, drafted, stop_at, write_account
 from .reading import read
 from .survey import survey
 from .writing import write_problems
@@ -95,7 +94,7 @@ def annotate(annotation: Annotation, job: Job, out: Path) -> None:
     asked = waiting[: job.limit] if judge else []
     for entry in waiting[len(asked) :]:
         entry.fate = "past --limit" if judge else "needs a judge"
-    with writing_out(out):  # before any reply is paid for
+    with writing(out):  # before any reply is paid for
         (replies if judge else replies.parent).mkdir(parents=True, exist_ok=True)
     try:
         if judge:
@@ -212,13 +211,12 @@ def _write(entries: list[_Entry], faults: list[str], job: Job, judge: Judge | No
     problems = [entry.problem for entry in entries]
     with drafted(out) as draft:
         write_problems(problems, draft, name_parts=len({problem.dataset for problem in problems}) > 1)
-        (draft / "failed.jsonl").write_text(json_lines(lines), encoding="utf-8")
-        (draft / "summary.json").write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
+        write_account(draft / "failed.jsonl", lines, summary)
     return summary
 
 
 def _say_summary(summary: dict[str, Any]) -> None:
-    kinds = ", ".join(f"{kind} {count:,}" for kind, count in summary["failed"].most_common())
+    kinds = tally(summary["failed"])
     for fate, count in ({"written": 0} | summary["rows"]).items():
         say(f"{fate:17}{count:,}" + f" ({kinds})" * (fate == "failed"))
     say(f"{'replies':17}{summary['replies']:,}, of which {summary['replies_reused']:,} had been saved")

@@ -1,6 +1,5 @@
 """`care-data build`: any sources in; one data set out, without duplicates or benchmark rows, and an account of it."""
 
-import json
 from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
@@ -12,11 +11,11 @@ from ..data import DataError, Problem
 from ..data.benchmarks import BENCHMARKS
 from ..data.rubrics import RUBRICS_SOURCE
 from ..errors import InputError
-from ..evaluation.suites import benchmark_names, load_suites
-from ..files import json_lines
-from .check import counted
+from ..evaluation.names import benchmark_names
+from ..evaluation.suites import load_suites
 from .duplicates import duplicates
-from .outcome import SKIP, check_request, described, drafted, stop_at
+from .messages import counted, tally
+from .outcome import SKIP, check_request, described, drafted, stop_at, write_account
 from .overlap import overlaps
 from .reading import read
 from .survey import Row, survey
@@ -53,15 +52,14 @@ def build(recipe: Recipe, out: Path) -> None:
         lines = [{"reason": "fault", "message": fault} for fault in reading.faults]
         lines += [why | described(rows[index].problem) for index, why in sorted(removed.items())]
         if not kept:
-            causes = ", ".join(f"{reason}: {n}" for reason, n in Counter(line["reason"] for line in lines).items())
+            causes = tally(line["reason"] for line in lines)
             raise InputError(f"{recipe.source}: no row would be left ({causes})")
 
         parts = _counts(rows, removed)
         write_problems(kept, draft, name_parts=len(parts) > 1)
         summary = {"source": recipe.source, "kept": len(kept), "unreadable": len(reading.faults), "parts": parts}
         summary["benchmarks"] = Counter(row.problem.dataset for row in held_out)
-        (draft / "removed.jsonl").write_text(json_lines(lines), encoding="utf-8")
-        (draft / "summary.json").write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
+        write_account(draft / "removed.jsonl", lines, summary)
 
     _say_table(parts)
     say(f"compared with {', '.join(names) or 'no benchmark'}")

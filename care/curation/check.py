@@ -3,7 +3,7 @@
 import statistics
 from collections import Counter
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import cache
 
 from ..console import say
 from ..data import Problem
@@ -11,9 +11,11 @@ from ..data.rubrics import RUBRICS_SOURCE
 from ..errors import InputError
 from ..verifiers import NOT_THERE, Verdict, coverage, verify
 from ..verifiers.boxes import MIN_COVERAGE
-from ..verifiers.checklist import numbered, verify_checklist
+from ..verifiers.checklist import is_checkable
+from ..verifiers.reply import tagged
 from ..verifiers.rubrics import connected
 from .duplicates import conflicts, duplicates
+from .messages import counted, listed, tally
 from .reading import read
 from .survey import Row, survey
 from .writing import CHECKLIST_SOURCE
@@ -37,7 +39,7 @@ def _summarise(rows: Sequence[Row], needs_answer: bool, show: int) -> None:
     sizes = sorted({each.digest: each.size for each in pictures}.values(), key=lambda size: size[0] * size[1])
     bare = sum(not row.pictures for row in rows)
     lengths = [len(row.problem.question) for row in rows]
-    say(f"rows       {len(rows):,}" + (f" ({_tally(parts)})" if len(parts) > 1 else ""))
+    say(f"rows       {len(rows):,}" + (f" ({tally(parts)})" if len(parts) > 1 else ""))
     say(f"questions  {min(lengths):,} to {max(lengths):,} characters, median {statistics.median_low(lengths):,}")
     say(f"pictures   {len(pictures):,}, {len(sizes):,} distinct; {counted(bare, 'row')} with none")
     if sizes:
@@ -101,7 +103,7 @@ def _summarise_answers(rows: Sequence[Row]) -> list[str]:
 
     @cache
     def copied(gold: str, choices: tuple[str, ...] | None) -> Verdict:
-        return verify(f"<answer>{gold}</answer>", gold, choices)
+        return verify(tagged(gold), gold, choices)
 
     kinds, unmatched = Counter[str](), []
     for problem in (row.problem for row in rows):
@@ -110,7 +112,7 @@ def _summarise_answers(rows: Sequence[Row]) -> list[str]:
         if not verdict.correct:
             unmatched.append(f"{problem.origin}: {problem.answer!r:.80} ({verdict.reason})")
     ((commonest, count),) = Counter(row.problem.answer for row in rows).most_common(1)
-    say(f"answers    {_tally(kinds)}; the commonest is {commonest!r:.40} ({count / len(rows):.1%})")
+    say(f"answers    {tally(kinds)}; the commonest is {commonest!r:.40} ({count / len(rows):.1%})")
     return unmatched
 
 
@@ -118,22 +120,3 @@ def _summarise_items(title: str, problems: Sequence[Problem], sizes: Sequence[in
     writers = Counter(str(writer) for problem in problems if (writer := problem.extra.get(source_column)))
     notes = "".join(f"; {count:,} {writer:.200}" for writer, count in writers.most_common(5))
     say(f"{title:11}{len(sizes):,}, of {min(sizes)} to {max(sizes)} items, {sum(sizes):,} in all{notes}")
-
-
-@lru_cache(maxsize=4096)
-def is_checkable(answer: str) -> bool:
-    """Whether a reply that copies a checklist's answer earns its credit."""
-    return verify_checklist(numbered("a", [answer]), [answer]).score == 1
-
-
-def _tally(counts: Counter[str]) -> str:
-    return ", ".join(f"{name} {count:,}" for name, count in counts.most_common())
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def listed(title: str, lines: Sequence[str], show: int) -> str:
-    shown = [line if line.isprintable() else ascii(line)[1:-1] for line in lines[:show]]
-    return "\n  ".join([title, *shown, *[f"and {len(lines) - show:,} more"] * (len(lines) > show > 0)])

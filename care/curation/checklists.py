@@ -10,9 +10,10 @@ from difflib import SequenceMatcher
 
 from ..data import Check, Problem
 from ..data.checklist import Malformed, tagged_checklist
+from ..data.problem import lettered
 from ..judge import Query
+from ..verifiers.checklist import is_checkable
 from .annotate import Annotation, Unfit, quoted
-from .check import is_checkable
 from .wording import Wording, wording, words
 from .writing import CHECKLIST_SOURCE
 
@@ -44,7 +45,7 @@ and <a2> and </a2>, and so on. Write nothing else."""
 
 
 def _query(problem: Problem) -> Query:
-    options = [f"{letter}. {text}" for letter, text in zip(string.ascii_uppercase, problem.choices or (), strict=False)]
+    options = lettered(problem.choices, "{}. {}")
     question = problem.question
     if question.count("<image>") == len(problem.images) > 1:
         for number in range(1, len(problem.images) + 1):

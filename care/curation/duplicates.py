@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import zip_longest
 
 from .likeness import are_same, suspects
-from .survey import Row, in_threads
+from .survey import Row
+from .threads import in_threads
 
 
 def duplicates(rows: Sequence[Row]) -> dict[int, int]:
@@ -16,13 +18,21 @@ def duplicates(rows: Sequence[Row]) -> dict[int, int]:
         if first != index:
             earlier[index] = first
 
-    def confirmed(pair: tuple[int, int]) -> bool:
-        return all(map(are_same, rows[pair[0]].pictures, rows[pair[1]].pictures))
+    known: dict[Hashable, bool] = {}  # two copies of a picture may meet under many questions
 
-    pairs = [pair for group in groups.values() if len(group) > 1 for pair in _pairs(rows, list(group.values()))]
-    for pair, is_same in zip(pairs, in_threads(confirmed, pairs, "duplicates"), strict=True):
-        if is_same and (first := _root(earlier, pair[0])) != (second := _root(earlier, pair[1])):
-            earlier[max(first, second)] = min(first, second)
+    def confirmed(pair: tuple[int, int]) -> bool:
+        one, other = rows[pair[0]], rows[pair[1]]
+        if (key := (_pixels(one), _pixels(other))) not in known:
+            known[key] = all(map(are_same, one.pictures, other.pictures))
+        return known[key]
+
+    # Each row's likeliest suspect goes first. Among copies, that mostly settles the others.
+    listed = [each for group in groups.values() if len(group) > 1 for each in _pairs(rows, list(group.values()))]
+    for turn in zip_longest(*listed):
+        pairs = [pair for pair in turn if pair and _root(earlier, pair[0]) != _root(earlier, pair[1])]
+        for pair, is_same in zip(pairs, in_threads(confirmed, pairs, "duplicates", "pair"), strict=True):
+            if is_same and (first := _root(earlier, pair[0])) != (second := _root(earlier, pair[1])):
+                earlier[max(first, second)] = min(first, second)
     return {index: _root(earlier, index) for index in sorted(earlier)}
 
 
@@ -52,8 +62,9 @@ def _target(row: Row) -> Hashable:
     return row.wording.answer or problem.answer or any(traces) or repr(problem.extra), traces, problem.gold_box
 
 
-def _pairs(rows: Sequence[Row], group: list[int]) -> Iterator[tuple[int, int]]:
-    return ((group[one], group[other]) for one, other in suspects([rows[index].pictures for index in group]))
+def _pairs(rows: Sequence[Row], group: list[int]) -> Iterator[list[tuple[int, int]]]:
+    for one, others in suspects([rows[index].pictures for index in group]):
+        yield [(group[one], group[other]) for other in others]
 
 
 def _root(earlier: dict[int, int], index: int) -> int:

@@ -41,8 +41,8 @@ class Sketch:
         return means - means.mean()
 
 
-def sketch(source: ImageSource, origin: str = "") -> Sketch:
-    image = load_image(source, origin)
+def sketch(source: ImageSource) -> Sketch:
+    image = load_image(source)
     grey = image.convert("L")
     levels = np.flatnonzero(grey.histogram())
     thumbnail = _grey(grey, _THUMBNAIL)
@@ -56,17 +56,16 @@ def are_same(one: Sketch, other: Sketch) -> bool:
     return _gap(one.thumbnail, other.thumbnail) <= _THUMBNAIL_GAP and _agree_in_detail(one, other)
 
 
-def suspects(rows: Sequence[Sequence[Sketch]]) -> Iterator[tuple[int, int]]:
-    """Pairs of rows whose pictures may all be the same. Each row has the same number of pictures, at least one."""
+def suspects(rows: Sequence[Sequence[Sketch]]) -> Iterator[tuple[int, list[int]]]:
+    """A row, and those whose pictures may all be its own, likeliest first. All have as many pictures, at least one."""
     thumbnails = np.array([[each.thumbnail for each in row] for row in rows], dtype=np.int16).reshape(len(rows), -1)
     order = np.argsort(thumbnails.sum(axis=1), kind="stable")
     thumbnails = thumbnails[order]
     for place in range(1, len(rows)):
         start = max(0, place - _WINDOW)
         gaps = np.abs(thumbnails[start:place] - thumbnails[place]).max(axis=1)
-        for other in np.argsort(gaps, kind="stable")[:_SUSPECTS]:
-            if gaps[other] <= _THUMBNAIL_GAP:
-                yield int(order[start + other]), int(order[place])
+        nearest = np.argsort(gaps, kind="stable")[:_SUSPECTS]
+        yield int(order[place]), order[start + nearest[gaps[nearest] <= _THUMBNAIL_GAP]].tolist()
 
 
 class Gallery:

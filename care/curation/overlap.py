@@ -9,7 +9,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from .likeness import Gallery
-from .survey import Row, in_threads
+from .survey import Row
+from .threads import in_threads
 
 # The words from which a question and its answer identify a problem, whatever the picture.
 _WORDS, _WORDS_WITH_NUMBERS, _WORDS_WITH_RARE_ANSWER = 40, 20, 8
@@ -49,7 +50,7 @@ def _by_question(rows: Sequence[Row], held_out: Sequence[Row]) -> Iterator[tuple
     matches, other_answers = [], Counter[str]()
     for index, row in enumerate([*rows, *held_out]):
         for stem, owners in stems.within(row):
-            if index < len(rows):
+            if index < len(rows) and other_answers[stem] < _GENERIC:  # a template may have thousands of owners
                 matches += [(index, owner) for owner in owners if owner.wording.answers_as(row.wording)][:1]
             other_answers[stem] += not owners[0].wording.answers_as(row.wording)
     yield from ((index, owner) for index, owner in matches if other_answers[owner.wording.stem] < _GENERIC)

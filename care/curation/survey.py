@@ -1,20 +1,13 @@
 """One pass over the problems that decodes every picture, and keeps what comparing them needs."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from ..console import progress
 from ..data import DataError, Problem
+from ..data.problem import ImageSource
 from .likeness import Sketch, sketch
+from .threads import in_threads
 from .wording import Wording, wording
-
-T = TypeVar("T")
-U = TypeVar("U")
-
-_THREADS = min(16, os.cpu_count() or 1)  # each holds a whole picture or two
-_CHUNK = 1024
 
 
 class Row(NamedTuple):
@@ -25,23 +18,20 @@ class Row(NamedTuple):
 
 
 def survey(problems: Sequence[Problem], label: str) -> list[Row]:
-    def decode(problem: Problem) -> tuple[tuple[Sketch, ...], tuple[str, ...]]:
-        pictures, faults = [], []
-        for source in problem.images:
-            try:
-                pictures.append(sketch(source, problem.origin))
-            except DataError as error:
-                faults.append(str(error))
-        return tuple(pictures), tuple(faults)
+    """A picture that several rows share is decoded once."""
+    sources = list(dict.fromkeys(source for problem in problems for source in problem.images))
+    decoded = dict(zip(sources, in_threads(_decoded, sources, label), strict=True))
 
-    decoded = in_threads(decode, [problem for problem in problems if problem.images], label)
-    return [Row(problem, wording(problem), *(next(decoded) if problem.images else ((), ()))) for problem in problems]
+    def row(problem: Problem) -> Row:
+        own = [decoded[source] for source in problem.images]
+        faults = [f"{problem.origin}: {each}" for each in own if isinstance(each, str)]
+        return Row(problem, wording(problem), tuple([each for each in own if isinstance(each, Sketch)]), tuple(faults))
+
+    return list(map(row, problems))
 
 
-def in_threads(work: Callable[[T], U], items: Sequence[T], label: str) -> Iterator[U]:
-    """In order. Pillow and hashlib let go of the interpreter's lock, so threads are enough."""
-    with ThreadPoolExecutor(_THREADS) as pool, progress(label, len(items), "row") as bar:
-        for start in range(0, len(items), _CHUNK):
-            for result in pool.map(work, items[start : start + _CHUNK]):
-                bar.update()
-                yield result
+def _decoded(source: ImageSource) -> Sketch | str:
+    try:
+        return sketch(source)
+    except DataError as error:
+        return str(error)

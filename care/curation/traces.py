@@ -4,8 +4,6 @@ Each hop is a search of the run's own back end. A row is kept only if every hop'
 would teach the model to state what it has not read. No model is asked.
 """
 
-import json
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,18 +13,18 @@ from ..backends import Backends, Hit
 from ..config_file import load_config
 from ..console import say
 from ..data import Problem
+from ..data.conversation import written_call
 from ..data.rubrics import asked_by
 from ..envs.search import line_of
 from ..errors import InputError, ToolError
-from ..files import json_lines
 from ..holdout import hold_out
 from ..methods import method_class
 from ..problems import checked_problems
 from ..verifiers.names import phrase, spaced
 from ..verifiers.rubrics import entities_in, filled
-from .check import counted
-from .outcome import check_request, described, drafted
-from .survey import in_threads
+from .messages import counted, tally
+from .outcome import check_request, described, drafted, write_account
+from .threads import in_threads
 from .writing import write_problems
 
 
@@ -62,16 +60,16 @@ def write_traces(config_name: str, overrides: Sequence[str], out: Path) -> None:
             return NoTrace("too many calls", f"it takes {len(calls)}, and agent.max_calls is {agent.limits.max_calls}")
         return replace(problem, response="".join([*calls, reply]), reasoning=None, mistake=None, extra={})
 
-    results = list(in_threads(traced, problems, "searching"))
+    results = list(in_threads(traced, problems, "searching", "row"))
     kept = [each for each in results if isinstance(each, Problem)]
     left = [(p, each) for p, each in zip(problems, results, strict=True) if isinstance(each, NoTrace)]
-    reasons = ", ".join(f"{reason}: {count:,}" for reason, count in Counter(why.args[0] for _, why in left).items())
+    reasons = tally(why.args[0] for _, why in left)
     if not kept:
         raise InputError(f"no row gives a trace ({reasons}). For {left[0][0].origin}, {left[0][1].args[1]}")
     with drafted(out) as draft:
         write_problems(kept, draft, name_parts=False)
         lines = [{"reason": why.args[0], "cause": why.args[1], **described(problem)} for problem, why in left]
-        (draft / "failed.jsonl").write_text(json_lines(lines), encoding="utf-8")
+        write_account(draft / "failed.jsonl", lines)
     if left:
         say(f"left out {counted(len(left), 'row')} ({reasons}); see {out / 'failed.jsonl'}")
     say(f"wrote {counted(len(kept), 'trace')}; train with cold_start.data={out}")
@@ -108,8 +106,7 @@ def _by_json(hops: list[Hop], backends: Backends, problem: Problem, room: int) -
     """The turns of `cgrpo`, whose back end already fits `room`. A hit is opened only if its excerpt lacks the fact."""
 
     def call(thought: str, name: str, **arguments: str) -> str:
-        written = json.dumps({"name": name, "arguments": arguments}, ensure_ascii=False)
-        return f"<think>{thought}</think>\n<tool_call>\n{written}\n</tool_call>"
+        return f"<think>{thought}</think>\n{written_call(name, arguments)}"
 
     turns, claims, thought = [], [], "I need to look this up."
     for number, hop in enumerate(hops, 1):

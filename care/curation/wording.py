@@ -6,6 +6,7 @@ import unicodedata
 from typing import NamedTuple
 
 from ..data import Problem
+from ..verifiers.listing import label_runs, texts_after
 
 _MARKUP = re.compile(r"<image ?\d*>|\\(?:left|right|text|mathrm|boxed)\b|\\[()\[\]]")
 _CJK = "\u3040-\u9fff"  # written without spaces, so each character is a word
@@ -44,17 +45,5 @@ def words(text: str) -> str:
 
 def _split_options(question: str) -> tuple[str, tuple[str, ...]]:
     """Options written into the question: the last run of at least two labels such as `A.`, `(B)` or `C:`."""
-    run: list[re.Match[str]] = []
-    found: list[re.Match[str]] = []
-    for label in _LABEL.finditer(question):
-        place = string.ascii_uppercase.index(label[1] or label[2])
-        if place == 0:
-            run = [label]
-        elif place == len(run):
-            run.append(label)
-            found = run
-    if not found:
-        return question, ()
-    ends = [*(label.start() for label in found[1:]), len(question)]
-    options = tuple(question[label.end() : end] for label, end in zip(found, ends, strict=True))
-    return question[: found[0].start()], options
+    runs = [run for run in label_runs(question, _LABEL) if len(run) > 1]
+    return (question[: runs[-1][0].start()], tuple(texts_after(runs[-1]))) if runs else (question, ())

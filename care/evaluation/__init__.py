@@ -3,10 +3,11 @@
 from_model      one way in: a model
 from_responses  the other: saved replies
 job, config     their flags, and their keys
-suites          from names and paths to problems
+names, suites   from names and paths to problems
 agents          whether the model has tools, and which
 decoding        replies or episodes from a model, on any number of ranks
-responses       replies as lines of a file
+responses       a reply, and its line of predictions.jsonl
+saved           replies read from a file
 scoring         verdicts
 summary         figures
 results         both of those, written and printed

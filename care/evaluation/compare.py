@@ -9,9 +9,10 @@ from ..errors import InputError
 from ..statistics import mean_of, paired
 from ..verifiers.official import Scorer
 from .folder import PREDICTIONS, SUMMARY, EvalFolder, Json, read_summary
-from .responses import read_predictions
+from .names import PAPER_MEAN
+from .saved import read_predictions
 from .scoring import scorer_of
-from .summary import PAPER_MEAN, Graded, by_problem, paper_parts, units
+from .summary import Graded, by_problem, paper_parts, units
 
 
 def compare(before: Path, after: Path, out: Path | None) -> None:

@@ -3,13 +3,12 @@
 import hashlib
 import json
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
-from ..files import json_lines, write_text
+from ..errors import InputError, writing
+from ..files import json_lines, read_object, write_text
 
 SUMMARY, PREDICTIONS = "summary.json", "predictions.jsonl"
 Json = dict[str, Any]
@@ -25,7 +24,7 @@ class EvalFolder:
 
     def check(self, setups: Mapping[str, Json]) -> None:
         """The same evaluation may be run again into its folder; another would destroy its results."""
-        with self._writing():
+        with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
         if not (self.path / SUMMARY).exists() and not (self.path / PREDICTIONS).exists():
             return
@@ -37,13 +36,13 @@ class EvalFolder:
 
     def write(self, setups: Mapping[str, Json], summary: Json, predictions: Iterable[Json]) -> None:
         self.check(setups)  # another job may have finished here meanwhile
-        with self._writing():  # the summary goes first: it says whose folder this is
+        with writing(self.path):  # the summary goes first: it says whose folder this is
             write_text(self.path / SUMMARY, json.dumps(summary, indent=2) + "\n")
             write_text(self.path / PREDICTIONS, json_lines(predictions))
 
     def add(self, name: str, text: str) -> None:
         file = self.path / name
-        with self._writing():
+        with writing(self.path):
             if file.exists() and file.read_bytes() != text.encode():
                 raise self._taken("results", f"its {name} differs")
             write_text(file, text)
@@ -69,11 +68,11 @@ class EvalFolder:
         heading = [setup]  # written with the first reply: an attempt that decodes nothing does not claim the folder
 
         def record(problem: str, replies: Decoded) -> None:
-            with self._writing(), file.open("a") as stream:
+            with writing(self.path), file.open("a") as stream:
                 stream.write(json_lines([*heading, {"problem": problem, "replies": replies}]))
             heading.clear()
 
-        with self._writing():
+        with writing(self.path):
             file.parent.mkdir(exist_ok=True)
         return record
 
@@ -88,21 +87,11 @@ class EvalFolder:
     def _taken(self, what: str, cause: str) -> InputError:
         return InputError(f"--out: {self.path} holds the {what} of another evaluation ({cause}); choose another folder")
 
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise InputError(f"--out: cannot write to {self.path}: {error.strerror}") from None
-
 
 def read_summary(folder: Path) -> dict[str, Json]:
     """Empty, unless the folder has a summary of ours."""
-    try:
-        summary = json.loads((folder / SUMMARY).read_bytes())
-    except (OSError, ValueError):
-        return {}
-    return summary if isinstance(summary, dict) and all(isinstance(entry, dict) for entry in summary.values()) else {}
+    summary = read_object(folder / SUMMARY)
+    return summary if all(isinstance(entry, dict) for entry in summary.values()) else {}
 
 
 def hash_of(value: Any) -> str:

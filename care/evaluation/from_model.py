@@ -11,9 +11,11 @@ from ..settings import Tree, build
 from .config import EvalConfig
 from .folder import EvalFolder, hash_of
 from .job import Job
+from .names import benchmark_names, known_name
 from .responses import Played, Response
-from .results import graders_for, write_results
-from .suites import benchmark_names, known_name, load_suites
+from .results import write_results
+from .scoring import graders_for
+from .suites import load_suites
 
 
 def score_model(

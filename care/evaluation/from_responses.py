@@ -11,9 +11,11 @@ from ..settings import build
 from .config import EvalConfig
 from .folder import EvalFolder, hash_of
 from .job import Job
-from .responses import Response, problem_keys, read_responses
-from .results import graders_for, write_results
-from .suites import benchmark_names, known_name
+from .names import benchmark_names, known_name
+from .responses import Response, problem_keys
+from .results import write_results
+from .saved import read_responses
+from .scoring import graders_for
 from .summary import half_of
 
 

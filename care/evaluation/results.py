@@ -1,39 +1,20 @@
 """From replies to results, for both ways in: each benchmark's grader, the folder's files, and what is printed."""
 
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from statistics import fmean
-from typing import TYPE_CHECKING
 
 from .. import console
 from ..judge_config import JudgeError
 from ..reward import Score
 from ..verifiers import Style
-from .config import EvalConfig
 from .folder import EvalFolder, Json
 from .job import Job
+from .names import PAPER_MEAN
 from .responses import Response
 from .scoring import Grader
-from .suites import benchmark_within
-from .summary import PAPER_MEAN, by_problem, headline, means, of_episodes, paper_mean, paper_parts, summarise
-
-if TYPE_CHECKING:
-    from .agents import AgentUnderTest
+from .summary import by_problem, headline, means, of_episodes, paper_mean, paper_parts, summarise
 
 _USUAL_CATEGORIES = ("category", "kind")  # of rows that belong to no benchmark
-
-
-def graders_for(
-    names: Iterable[str], config: EvalConfig, out: Path, tested: "AgentUnderTest | None" = None
-) -> dict[str, Grader]:
-    graders = {name: Grader(name, config, out, bool(tested and tested.has_own_score)) for name in names}
-    if config.judge.model and not tested and not any(grader.is_judged for grader in graders.values()):
-        console.warn("the judge is not used: no official rule here calls for one, and your own rows need reward.judge")
-    for name, grader in graders.items():
-        if grader.kind in ("strict", "agent") and (known := benchmark_within(name)):
-            rule = "the strict verifier" if grader.kind == "strict" else "the agent's own rule"
-            console.warn(f"{name} gets {rule}; for the official rule, give --benchmark {known}")
-    return graders
 
 
 def write_results(

@@ -1,12 +1,13 @@
 """Right or wrong: by a benchmark's official rule, by the strict verifier, by a user's own reward, or by an agent's."""
 
-import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from .. import console
 from ..data.benchmarks import BENCHMARKS
+from ..files import file_hash
 from ..judge import Judge
 from ..judge_config import FREE_KEYS
 from ..plugins import plugin_file
@@ -14,7 +15,11 @@ from ..reward import Reward, Score
 from ..verifiers import Style
 from ..verifiers.official import SCORERS, STRICT, Scorer
 from .config import EvalConfig
+from .names import benchmark_within
 from .responses import Response
+
+if TYPE_CHECKING:
+    from .agents import AgentUnderTest
 
 _AGENTS_RULE = "The method's own score of an episode, as in its validation."
 
@@ -42,7 +47,7 @@ class Grader:
     def description(self) -> dict[str, Any]:
         reward, judge = self.config.reward, self.config.judge
         if reward.function:
-            code = hashlib.sha256(plugin_file(reward.function).read_bytes()).hexdigest()
+            code = file_hash(plugin_file(reward.function))
             keys = reward.model_dump(mode="json", exclude={"judge", "format_weight"})
             return {"name": self.kind, **keys, "code_hash": code}
         rule = _AGENTS_RULE if self.kind == "agent" else self.scorer.rule
@@ -65,3 +70,16 @@ class Grader:
         reward = Reward(self.config.reward, style, judge)
         scores = reward([response.problem for response in responses], [response.text for response in responses])
         return scores, judge.counts.unreadable if judge else 0
+
+
+def graders_for(
+    names: Iterable[str], config: EvalConfig, out: Path, tested: "AgentUnderTest | None" = None
+) -> dict[str, Grader]:
+    graders = {name: Grader(name, config, out, bool(tested and tested.has_own_score)) for name in names}
+    if config.judge.model and not tested and not any(grader.is_judged for grader in graders.values()):
+        console.warn("the judge is not used: no official rule here calls for one, and your own rows need reward.judge")
+    for name, grader in graders.items():
+        if grader.kind in ("strict", "agent") and (known := benchmark_within(name)):
+            rule = "the strict verifier" if grader.kind == "strict" else "the agent's own rule"
+            console.warn(f"{name} gets {rule}; for the official rule, give --benchmark {known}")
+    return graders

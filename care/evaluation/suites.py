@@ -1,6 +1,5 @@
 """From the names and the path on the command line to problems."""
 
-import difflib
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +12,7 @@ from ..data.sources import GENERATED, Part, parse_source
 from ..data.splits import is_split
 from ..errors import InputError
 from ..problems import checked_problems
-from .summary import PAPER, PAPER_MEAN
+from .names import plain_name
 
 
 class Suite(NamedTuple):
@@ -21,13 +20,6 @@ class Suite(NamedTuple):
     asked: list[Problem]  # as the model sees them
     data: str
     split: str | None
-
-
-def benchmark_names(text: str) -> list[str]:
-    names = [known_name(name.strip()) for name in text.split(",") if name.strip()]
-    if not names:
-        raise InputError("--benchmark: there is no name")
-    return list(dict.fromkeys(part for name in names for part in (PAPER if name == "paper" else [name])))
 
 
 def load_suites(
@@ -59,30 +51,6 @@ def _split(name: str, part: Part) -> str | None:
     return part.split or (BENCHMARKS[name].split if name in BENCHMARKS else "test")
 
 
-def known_name(name: str) -> str:
-    """`MMMU-Pro` is `mmmu_pro`. A near miss is refused: as a name of the user's own it would get another rule."""
-    spellings = {_plain(known): known for known in BENCHMARKS}
-    if _plain(name) in spellings:
-        return spellings[_plain(name)]
-    if name == PAPER_MEAN:
-        raise InputError(f"--benchmark: {name!r} is the name of a figure; the six benchmarks together are 'paper'")
-    if name not in NAMES and (close := difflib.get_close_matches(_plain(name), spellings, n=1, cutoff=0.85)):
-        raise InputError(
-            f"--benchmark: {name!r} is not a benchmark, but {spellings[close[0]]!r} is; "
-            "for rows of your own, give a name that is less like it"
-        )
-    return name
-
-
-def benchmark_within(name: str) -> str | None:
-    """The benchmark that a name such as `MathVista_MINI` speaks of."""
-    return max((known for known in BENCHMARKS if _plain(known) in _plain(name)), key=len, default=None)
-
-
-def _plain(name: str) -> str:
-    return re.sub("[-_ ]", "", name.lower())
-
-
 def _folder(data: str) -> Path | None:
     return path if (path := local_path(data)) and path.is_dir() else None
 
@@ -90,9 +58,9 @@ def _folder(data: str) -> Path | None:
 def _folder_of(name: str, data: str | None, is_required: bool) -> str | None:
     if data is None or not (parent := _folder(data)):
         return data
-    folders = {_plain(folder.name): folder for folder in parent.iterdir() if folder.is_dir()}
+    folders = {plain_name(folder.name): folder for folder in parent.iterdir() if folder.is_dir()}
     wanted = BENCHMARKS[name].scorer
-    if folder := folders.get(_plain(name)) or folders.get(_plain(wanted)):
+    if folder := folders.get(plain_name(name)) or folders.get(plain_name(wanted)):
         return str(folder)
     if is_required:
         raise InputError(f"--data: {data} has no folder named {wanted}")

@@ -10,11 +10,9 @@ from ..reward import Score
 from ..statistics import mean_of, pass_at, score
 from ..verifiers import close_reply, verify
 from ..verifiers.official import Scorer
+from .names import PAPER
 from .responses import Played, Response, problem_keys
 from .scoring import scorer_of
-
-PAPER = ("mathvista", "mathverse", "mathvision", "mmmu", "mmmu_pro_standard", "mmmu_pro_vision")
-PAPER_MEAN = "paper_mean"
 
 
 class Graded(NamedTuple):
