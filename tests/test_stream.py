@@ -50,6 +50,13 @@ def test_upcoming_tells_the_next_draw_and_changes_nothing(rows, per_step, rank, 
         assert looking.draw(1) == plain.draw(1)
 
 
+@pytest.mark.parametrize(("weights", "ranks"), [([0.5, 0.5], 2), ([0.5, 0.5], 8), ([0.75, 0.25], 4)])
+def test_each_rank_has_the_same_mix(weights, ranks):
+    for rank in range(ranks):
+        drawn = Stream(numbered(40, weights), 4 * ranks, 0, rank, ranks).draw()
+        assert Counter(problem.dataset for problem in drawn) == {"0": 4 * weights[0], "1": 4 * weights[1]}
+
+
 def test_each_part_has_its_share_of_every_step_and_epochs_of_its_own():
     stream, seen = Stream(numbered(30, [0.6, 0.3, 0.1]), 10, seed=0), []
     for _ in range(30):
