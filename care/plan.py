@@ -56,6 +56,7 @@ def make_plan(config: Config, world: World, dry_run: bool = False) -> Plan:
     cold_start = SFT(SFT.Keys(name="sft", probes=bool(config.cold_start.probes)))
     agent = method.agent(config)
     method.check(train)
+    method.check_length(config.run.steps)
     train = method.mixture(train)
     cold_start.check(traces)
     data = {"data.train": train, "data.val": val, "cold_start.data": traces}  # as given, for the hashes

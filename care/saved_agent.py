@@ -13,10 +13,10 @@ from types import NoneType
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
 from .config import AGENT_SECTIONS, Config
-from .envs.roles import Wording
 from .errors import InputError
 from .methods import METHODS
 from .settings import Tree
+from .tools import FREE_AGENT_KEYS
 
 FILE = "care_agent.json"
 
@@ -27,9 +27,9 @@ _HARMLESS = (
 )
 # These suit a machine, or matter only in training.
 _NEEDLESS = (
-    *("agent.call_seconds", "agent.threads", "agent.max_outages", "method.advantage"),
+    *FREE_AGENT_KEYS,
+    "method.advantage",
     *("backend.timeout", "backend.retries", "backend.web_timeout", "backend.web_max_bytes"),
-    *(f"method.{key}" for key in Wording.model_fields),  # of the roles that only train the solver
 )
 _SECTIONS = (*AGENT_SECTIONS, "sampling")
 _JUDGE = "judge.model"
@@ -80,8 +80,8 @@ def checked(saved: Any, place: Path) -> SavedAgent:
 
 
 def _sifted(tree: Tree) -> SavedAgent:
-    plain, foreign = _method_keys(tree["method"])
-    allowed, needless = {*_HARMLESS, *plain}, {*_NEEDLESS, *foreign}
+    plain, unused = _method_keys(tree["method"])
+    allowed, needless = {*_HARMLESS, *plain}, {*_NEEDLESS, *unused}
     settings: Tree = {name: {} for name in tree}
     withheld = []
     for name, keys in tree.items():
@@ -94,13 +94,18 @@ def _sifted(tree: Tree) -> SavedAgent:
 
 
 def _method_keys(section: dict[str, Any]) -> tuple[list[str], list[str]]:
-    """Those that cannot hold free text, and those of a user's advantage. Of a user's method, nothing is known."""
+    """Those that cannot hold free text; and those for training alone, as a user's advantage's are.
+
+    Of a user's method, nothing is known.
+    """
     names = {key: section[key] for key in ("name", "over") if section.get(key) is not None}
     if "name" not in names or any(name not in METHODS for name in names.values()):
         return [], []
-    fields = METHODS[names["name"]].keys_for(names).model_fields
+    method = METHODS[names["name"]]
+    fields = method.keys_for(names).model_fields
+    unused = [key for key in section if key not in fields or key in method.Keys.training_only]
     allowed = [key for key, field in fields.items() if key in ("name", "over") or _is_plain(field.annotation)]
-    return [f"method.{key}" for key in allowed], [f"method.{key}" for key in section if key not in fields]
+    return [f"method.{key}" for key in allowed], [f"method.{key}" for key in unused]
 
 
 def _is_plain(annotation: Any) -> bool:

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from care.config import RunConfig
 from care.config_file import load_config
 from care.data import DataError, Problem, Stream, generate, load_problems, quiz
 from care.distributed import World
@@ -205,6 +206,22 @@ def test_a_trace_of_any_role_is_left_out_if_it_holds_a_held_out_question_in_near
     other = Problem("other", "Io", "", response="Hm.")
     secret = Problem("v", "Who first saw the moon Io?", "Galileo")
     assert stage().method.prepare([], [secret], [replace(other, id="leak", **fields), other])[1] == [other]
+
+
+@pytest.mark.parametrize(
+    ("keys", "steps", "said"),
+    [
+        ({}, RunConfig().steps, ""),
+        ({}, 150, "its last 50 steps add nothing"),
+        ({}, 151, ""),
+        ({"freeze_judge": True}, 100, "the next ends at run.steps=152"),
+        ({"plateau_steps": 3}, 150, ""),
+    ],
+)
+def test_a_run_that_ends_with_steps_that_train_no_solver_is_told_so(keys, steps, said, capsys):
+    ASL(ASL.Keys(**keys)).check_length(steps)
+    warning = capsys.readouterr().err
+    assert said in warning and bool(said) == bool(warning)
 
 
 def test_only_the_keys_that_change_a_trace_need_a_cold_start_of_their_own():

@@ -27,7 +27,7 @@ from care.data.generated import TASKS
 from care.distributed import World
 from care.errors import InputError
 from care.loss import TokenClip
-from care.methods import SFT, method_class
+from care.methods import PEARL, SFT, Method, method_class, pearl
 from care.model.vision import Tower
 from care.policy import Policy
 from care.sampler import Completion, Decoding, Sampler
@@ -554,3 +554,8 @@ def test_two_ranks_and_a_resume_train_what_one_process_does(qwen, tmp_path):
     torch.testing.assert_close(*weights, atol=2e-6, rtol=0)
     page = (tmp_path / "two/report.html").read_text()
     assert all(words in page for words in ("Perception accuracy", "rollouts saved", "Right on wrong perception"))
+
+
+def test_no_hook_of_the_wrapped_method_is_passed_over_in_silence():
+    hooks = {name for name in vars(Method) if not name.startswith("_")}
+    assert hooks - vars(PEARL).keys() == set(pearl._STATE_HOOKS)  # which it refuses

@@ -28,6 +28,7 @@ class Method(ABC):
         asks_checklists: ClassVar[bool] = False  # then a cold start teaches the form of the answers
         writes_problems: ClassVar[bool] = False  # then `data.train` is optional, and its rows need no answer
         rl_only: ClassVar[tuple[str, ...]] = ()  # keys that change no trace, so a sweep's variants share a cold start
+        training_only: ClassVar[tuple[str, ...]] = ()  # keys of free text that an evaluation of its agent does without
 
         name: str = "care"
 
@@ -69,6 +70,9 @@ class Method(ABC):
     ) -> tuple[list[Problem], list[Problem]]:
         """What the stream and the cold start draw from. It runs after `agent`, and before the model loads."""
         return train, traces
+
+    def check_length(self, steps: int) -> None:  # noqa: B027
+        """Warn if `run.steps` does not suit its schedule. It runs before the model loads."""
 
     @property
     def most_snapshots(self) -> int:

@@ -6,6 +6,7 @@ probes each problem first and holds back those in which nothing is seen, and its
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from statistics import fmean
 from typing import Any, ClassVar, Literal, cast
 
@@ -13,11 +14,9 @@ import numpy as np
 from pydantic import Field, create_model
 
 from ..advantage import z_scores
-from ..agent import Agent, AgentSettings
 from ..console import warn
 from ..data import Problem, Stream
 from ..errors import InputError
-from ..judge import Judge
 from ..loss import TokenClip
 from ..policy import Policy
 from ..rollout import Batch, Rollout, Sample
@@ -30,6 +29,11 @@ from .visual_search import VisualSearch
 
 Probes = dict[str, list[Rollout]]  # by problem id
 _STATE_HOOKS = ("start", "end_step", "state", "most_snapshots")  # they count on one `collect` in each step
+
+
+def _theirs(hook: str) -> Any:
+    """A hook that PEARL leaves to the method that it wraps."""
+    return property(attrgetter(f"over.{hook}"))
 
 
 class Published(GRPO):
@@ -61,6 +65,9 @@ class PEARL(Method):
         reasoning: bool = True
 
     keys: Keys
+    mixture, prepare, check_length = _theirs("mixture"), _theirs("prepare"), _theirs("check_length")
+    agent, attach = _theirs("agent"), _theirs("attach")
+    wants_validation, review = _theirs("wants_validation"), _theirs("review")
 
     def __init__(self, keys: Keys) -> None:
         super().__init__(keys)
@@ -84,26 +91,6 @@ class PEARL(Method):
             if not self.keys.reasoning:
                 raise InputError(f"{lack}; with method.reasoning=false there is nothing to train")
             warn(f"{lack}; until then only the wrapped method trains")
-
-    def mixture(self, problems: list[Problem]) -> list[Problem]:
-        return self.over.mixture(problems)
-
-    def agent(self, config: AgentSettings) -> Agent | None:
-        return self.over.agent(config)
-
-    def attach(self, policy: Policy, judge: Judge | None) -> None:
-        self.over.attach(policy, judge)
-
-    def prepare(
-        self, train: list[Problem], val: list[Problem], traces: list[Problem]
-    ) -> tuple[list[Problem], list[Problem]]:
-        return self.over.prepare(train, val, traces)
-
-    def wants_validation(self, line: dict[str, Any]) -> bool:
-        return self.over.wants_validation(line)
-
-    def review(self, policy: Policy, problems: Sequence[Problem], predictions: list[dict[str, Any]]) -> dict[str, Any]:
-        return self.over.review(policy, problems, predictions)
 
     def collect(self, policy: Policy, stream: Stream) -> Batch:
         keys, batch, probes = self.keys, Batch(), Probes()

@@ -69,7 +69,7 @@ def _draft(step: Step, rollout: Rollout, order: int, index: int) -> Draft:
     entry = Written(name, question, answer, rollout.problem.id, step.cycle)
     found = " ".join(text for text, source in rollout.episode.shown if isinstance(text, str) and source)
     faults = {
-        "held_out": step.material.is_leaked_by(rollout),
+        "held_out": step.leaks(rollout),
         "malformed": not (words(question) and words(answer)),
         "giveaway": phrase(answer) in spaced(question),
         "ungrounded": step.keys.grounded and phrase(answer) not in spaced(found),

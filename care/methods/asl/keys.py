@@ -11,6 +11,7 @@ from .phases import PhaseKeys
 
 class ASLKeys(GRPO.Keys, PhaseKeys, Wording):
     writes_problems: ClassVar[bool] = True
+    training_only = tuple(Wording.model_fields)  # the solver gets the bare question
     rl_only = (  # all but the prompts and `likeness`, which word the traces and leave some out
         *PhaseKeys.model_fields,
         *("weights", "tries", "checks", "most_rejections", "grounded", "harder_above"),

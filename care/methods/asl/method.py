@@ -3,6 +3,7 @@
 import random
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import cache
 from statistics import fmean
 from typing import Any
 
@@ -52,6 +53,15 @@ class ASL(GRPO):
             raise InputError("cold_start.data: every trace holds a held-out question")
         return [self.keys.asking(topic, None) for topic in material.topics.values()], worded
 
+    def check_length(self, steps: int) -> None:
+        """Where phases end on a plateau, nothing is known beforehand."""
+        cycle = sum(map(self.keys.most_steps, ROLES))
+        if not self.keys.plateau_steps and 0 < (idle := steps % cycle) <= cycle - self.keys.solver_steps:
+            warn(
+                f"run.steps={steps} ends before a solver's phase, so its last {idle} steps add nothing to model/, "
+                f"which is the solver. A cycle has {cycle} steps: the next ends at run.steps={steps - idle + cycle}"
+            )
+
     @property
     def most_snapshots(self) -> int:
         return len(ROLES) - all(map(self.keys.trains, ROLES))
@@ -71,14 +81,15 @@ class ASL(GRPO):
             self._take_turn()
         role, rng = self.phase.role, random.Random(f"{policy.seed} {policy.step}")
         cast = Cast(policy, self.snapshots, self.keys)
-        step = Step(self.keys, self.material, self.pool, self.phase.cycle, cast, stream, rng)
+        leaks = cache(self.material.is_leaked_by)
+        step = Step(self.keys, self.material, self.pool, self.phase.cycle, cast, stream, rng, leaks)
         groups, entries, fields = _PHASES[role](step)
 
         batch = Batch(rollouts=[rollout for group in groups for rollout in group], asides=cast.asides)
         for rollout in batch.rollouts:
             rollout.notes["role"] = role
         for group in groups if self.keys.trains(role) else ():
-            if len(clean := [rollout for rollout in group if not self.material.is_leaked_by(rollout)]) > 1:
+            if len(clean := [rollout for rollout in group if not leaks(rollout)]) > 1:
                 batch.samples += self.credit(clean, policy.decoding.max_tokens)
         if not self.keys.trains(role):
             batch.metrics["skipped_updates"] = [0]  # or the run would warn that nothing has had a gradient

@@ -10,9 +10,9 @@ from ...section import Section
 
 
 class PhaseKeys(Section):
-    generator_steps: int = Field(default=20, ge=1)
-    judge_steps: int = Field(default=20, ge=1)
-    solver_steps: int = Field(default=40, ge=1)
+    generator_steps: int = Field(default=25, ge=1)  # a cycle of the defaults is a run of the default length
+    judge_steps: int = Field(default=25, ge=1)
+    solver_steps: int = Field(default=50, ge=1)
     plateau_steps: int = Field(default=0, ge=0)  # a window; 0: a phase ends by its steps alone
     plateau_gain: float = 0.01  # in mean reward, that a window must add to the one before
     freeze_generator: bool = False
@@ -20,6 +20,10 @@ class PhaseKeys(Section):
 
     def trains(self, role: str) -> bool:
         return not getattr(self, f"freeze_{role}", False)
+
+    def most_steps(self, role: str) -> int:
+        """A frozen generator still has a pool to fill. A frozen judge is only measured, which takes one step."""
+        return 1 if role == JUDGE and self.freeze_judge else getattr(self, f"{role}_steps")
 
 
 @dataclass(frozen=True)
@@ -37,11 +41,8 @@ class Phase:
         return Phase(self.cycle + cycles, ROLES[place])
 
     def _is_over(self, keys: PhaseKeys) -> bool:
-        """A frozen generator still has a pool to fill. A frozen judge is only measured, which takes one step."""
         rewards, window = self.rewards, keys.plateau_steps
-        if len(rewards) >= getattr(keys, f"{self.role}_steps"):
+        if len(rewards) >= keys.most_steps(self.role):
             return True
-        if not keys.trains(self.role):
-            return self.role == JUDGE
-        has_two_windows = 0 < 2 * window <= len(rewards)
+        has_two_windows = keys.trains(self.role) and 0 < 2 * window <= len(rewards)
         return has_two_windows and fmean(rewards[-window:]) - fmean(rewards[-2 * window : -window]) < keys.plateau_gain

@@ -1,7 +1,7 @@
 """What a step of any phase is given, and what it hands back."""
 
 import random
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -25,6 +25,7 @@ class Step:
     cast: Cast
     stream: Stream  # of topics
     rng: random.Random
+    leaks: Callable[[Rollout], bool]  # `material.is_leaked_by`, worked out once for each
 
     def real_labels(self, questions: int) -> list[Problem]:
         """Each of a step's questions is a real one by chance, so that a small share holds at any batch size."""
