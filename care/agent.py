@@ -16,6 +16,7 @@ from .syntax import JsonCalls, Syntax
 from .tools import AgentConfig, Tool, users_tools
 
 if TYPE_CHECKING:
+    from .model.chat import Chat
     from .model.source import Source
 
 Groups = Iterator[tuple[int, list[Rollout]]]  # each problem's index and its unscored episodes, as they finish
@@ -65,6 +66,9 @@ class Agent:
     def towers(self, own: "Source", trains_tower: bool = False) -> dict[str, "Source"]:
         """By config key, the models whose vision towers its tools hold copies of. A run hashes and counts them."""
         return {}
+
+    def adapt(self, chat: "Chat") -> None:
+        """To the model, if its wording depends on that. A dry run calls it, and so should the method's `attach`."""
 
     def instructions(self) -> str:
         """How to call its tools, unless `agent.instructions` says it."""

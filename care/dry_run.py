@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -12,7 +13,11 @@ from .data import Problem
 from .distributed import World, joined
 from .memory_plan import plan_memory
 from .plan import Plan, make_plan
+from .prompting import probe_of
 from .sharding import node_sizes, shard_size
+
+if TYPE_CHECKING:
+    from .model.chat import Chat
 
 _GIB = 1 << 30
 _CUDA_OWN = 2 * _GIB  # the context, NCCL's buffers and the allocator's slack
@@ -27,7 +32,7 @@ def dry_run(config_name: str, overrides: Sequence[str], gpus: int | None) -> Non
         device = torch.device("cuda") if gpus else world.device
         plan = make_plan(config, World(device=device), dry_run=True)
         _say_data(plan)
-        _say_prompt(plan, plan.train[0])
+        _say_prompts(plan)
         _say_memory(plan, device, len(nodes), shard_size(nodes, config.memory.shard_ranks))
 
 
@@ -38,18 +43,25 @@ def _say_data(plan: Plan) -> None:
             say(f"{key}: " + ", ".join(f"{count:,} rows of {name}" for name, count in counts.items()))
 
 
-def _say_prompt(plan: Plan, problem: Problem) -> None:
+def _say_prompts(plan: Plan) -> None:
     from .model.chat import Chat  # brings in transformers, which a bad key should not wait for
 
     chat = Chat(plan.source, plan.config.prompt)
-    chat = chat.worded(*plan.agent.wording) if plan.agent else chat
+    if plan.agent:
+        plan.agent.adapt(chat)
+    _say_prompt("prompt", chat.worded(*plan.agent.wording) if plan.agent else chat, plan.train[0])
+    if plan.config.method.asks_checklists and (probed := next((row for row in plan.train if row.checklist), None)):
+        _say_prompt("probe", chat.worded(chat.settings.probe_template), probe_of(probed))
+
+
+def _say_prompt(kind: str, chat: "Chat", problem: Problem) -> None:
     prompt = chat.prompt(problem)
     slots = {int(index) for slot in prompt.slots for index in slot}
     pieces = []
     for is_picture, indices in groupby(range(len(prompt.ids)), key=slots.__contains__):
         ids = prompt.ids[list(indices)].tolist()
         pieces.append(f"[{len(ids)} picture tokens]" if is_picture else chat.text.decode(ids)[0])
-    say(f"\nthe prompt for {problem.origin}, {len(prompt.ids)} tokens:\n{''.join(pieces)}")
+    say(f"\nthe {kind} for {problem.origin}, {len(prompt.ids)} tokens:\n{''.join(pieces)}")
     if problem.answer:
         say(f"its answer: {problem.answer}")
 

@@ -43,6 +43,20 @@ def test_it_shows_a_prompt_and_a_plan_and_neither_fetches_weights_nor_writes(qwe
     assert fetched == source.SMALL_FILES and not (tmp_path / "run").exists()
 
 
+def test_it_shows_the_probe_of_a_method_that_asks_checklists(tmp_path, capsys):
+    small = ["data.train=generated:tiles,pictures=1", "data.val=null", "cold_start.steps=0", f"run.dir={tmp_path}"]
+    for method in "pearl", "grpo":
+        train.main(["--config", "lab/pearl", "--dry-run", *small, f"method.name={method}"])
+        probe = capsys.readouterr().out.partition("the probe for")[2]
+        assert ("<q1>" in probe and "its answer: <a1>" in probe) == (method == "pearl")
+
+
+def test_it_shows_the_searcher_the_frame_that_a_run_would(tmp_path, capsys):
+    small = ["data.train=generated:cards,pictures=2", "data.val=null", "cold_start.steps=0", f"run.dir={tmp_path}"]
+    train.main(["--config", "lab/visual_search", "--dry-run", *small, "agent.instructions=null"])
+    assert "never to a zoom, " in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("lora", [None, Lora(4, 8)])
 def test_planned_weights_and_moments_are_those_of_a_real_learner(qwen3, lora):
     plan = plan_memory(empty_model(qwen3.source, train_tower=True, lora=lora), load_config("tiny"), 1, True)

@@ -181,7 +181,7 @@ def test_a_box_is_on_the_picture_as_a_person_sees_it(request, tmp_path, family, 
     height = 250 if size[0] > 800 else 500  # the padding below is part of what the model is shown
     assert trace.episode.reply.strip() == answer([750, 0, 1000, height])
     assert policy.score([trace.episode], policy.agent)[0].reward == pytest.approx(1)
-    for crop in trace.episode.shown[0].content, load_image(partial(policy.agent.crop_file, row, Box(*gold))):
+    for crop in trace.episode.shown[0].content, load_image(partial(policy.agent.originals.crop_file, row, Box(*gold))):
         assert crop.width / crop.height == pytest.approx(size[0] / size[1] / 2, rel=0.03)
         assert np.asarray(crop).mean() < 10
 
@@ -363,7 +363,7 @@ def test_a_bad_picture_or_a_huge_request_is_skipped(lab, script, server):  # noq
 
 def test_a_local_reasoner_takes_the_thinnest_crop(lab, qwen):
     _, policy = searching(lab)
-    sliver = partial(policy.agent.crop_file, region(), Box(0, 0, 448, 0.01))
+    sliver = partial(policy.agent.originals.crop_file, region(), Box(0, 0, 448, 0.01))
     judge = Judge(JudgeConfig(model=str(qwen.source.folder), max_tokens=2), None)
     assert by_judge(judge)([Desk("Why?", PAGE.copy, (Finding("it", sliver, False),), True)]) == [None]
     assert judge.counts.unreadable == 1

@@ -13,6 +13,7 @@ from ..judge_text import quoted_prose
 from ..verifiers import same_name
 from ..verifiers.boxes import NOT_THERE, Box, Frame, Size, as_box, boxes_in
 from ..verifiers.reply import after_thinking
+from .originals import whole_pixels
 
 Crop = Literal["judge", "regions", "none"]
 BoxScale = Literal["thousandths", "pixels"]  # Qwen3-VL's, and Qwen2.5-VL's
@@ -69,6 +70,4 @@ def box_by_judge(description: str, image: Image.Image, judge: Judge, scale: BoxS
 
 def _in_pixels(box: Box, frame: Frame) -> Pixels | None:
     inside = frame.to_original(box)
-    if not (inside and inside.area):
-        return None
-    return math.floor(inside.x1), math.floor(inside.y1), math.ceil(inside.x2), math.ceil(inside.y2)
+    return whole_pixels(inside) if inside and inside.area else None

@@ -24,13 +24,13 @@ from ..rollout import Prompt, Rollout
 from ..tools import AgentConfig
 from ..verifiers import NOT_THERE, Box
 from .reasoner import Desk, Finding, Move, Reasoner, by_judge, by_script, plain, read_move
-from .zoom import Searcher, SearcherKeys
+from .zoom import Zoomer, ZoomKeys
 
 _TOGETHER = 512  # questions, outside training, so that a long evaluation saves as it goes
 _REQUEST = "care:requested_for"  # in a searcher's row, the id of the question that it serves
 
 
-class TeamKeys(SearcherKeys):
+class TeamKeys(ZoomKeys):
     reasoner: Literal["judge", "cards"] = "judge"  # `cards` is a script, for the generated world of that name
     max_regions: int = Field(default=6, ge=1)  # that the reasoner may ask for
 
@@ -71,7 +71,7 @@ class Inquiry:
         return Rollout(self.problem, Prompt.of_text([]), [], nothing > 0, nothing, text, nothing, episode=episode)
 
 
-class Team(Searcher):
+class Team(Zoomer):
     """The searcher, with a reasoner for the rows that have no gold box."""
 
     def __init__(self, limits: AgentConfig, keys: TeamKeys, has_judge: bool) -> None:
@@ -81,7 +81,7 @@ class Team(Searcher):
         self.interruptible: Callable[[], AbstractContextManager[None]] = nullcontext
 
     def attach(self, policy: Policy, judge: Judge | None = None) -> None:
-        super().attach(policy)
+        self.adapt(policy.chat)
         self.interruptible = policy.interruptible
         if judge and self.is_judged:
             self.reasoner = by_judge(judge)
@@ -114,7 +114,7 @@ class Team(Searcher):
             boxes = {each.problem.id: self.verdict(each.episode).box for each in search(requests) if each.episode}
             for inquiry, request in zip(going, requests, strict=True):
                 box = boxes.get(request.id)
-                crop = partial(self.crop_file, request, box) if box and box.area else None
+                crop = partial(self.originals.crop_file, request, box) if box and box.area else None
                 inquiry.searches.append(Search(request, box, Finding(request.question, crop, box == NOT_THERE)))
         return inquiries
 
@@ -149,7 +149,7 @@ class Team(Searcher):
                 return self.reasoner([self._desk(inquiry) for inquiry in inquiries])
         except PictureError:
             for inquiry in inquiries:  # again, for a message with the row
-                self._picture(inquiry.problem)
+                self.originals.picture(inquiry.problem)
             raise
 
     def _desk(self, inquiry: Inquiry) -> Desk:

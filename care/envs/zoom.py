@@ -3,28 +3,25 @@
 The model speaks in its own `Frame`. Crops, gold boxes and rewards are in the pixels of the original picture.
 """
 
-import math
 from collections.abc import Sequence
-from functools import lru_cache
-from threading import Lock
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from PIL import Image
 from pydantic import Field
 
 from ..agent import Agent
 from ..console import warn
-from ..data import DataError, Problem, load_image
-from ..data.images import as_file, scale_of
-from ..data.problem import ImageSource
+from ..data import DataError, Problem
 from ..errors import InputError, ToolError
-from ..policy import Policy
 from ..record import Episode, Part
 from ..reward import Reward, Score
 from ..section import Section
 from ..tools import AgentConfig
 from ..verifiers import NOT_THERE, Box, Frame, as_box, loc_reward, verify_zoom
 from ..verifiers.boxes import FOUND_IOU, MIN_COVERAGE, Size, ZoomVerdict, coverage, overlap
+from .originals import Originals
+
+if TYPE_CHECKING:
+    from ..model.chat import Chat
 
 _TASK = (
     "The user describes a region of a picture. Zoom in to find it and to make sure of it, at least once and at most "
@@ -33,30 +30,28 @@ _TASK = (
     "Every box refers to the whole picture, never to a zoom{scale}."
 )
 _SCALES = {"pixels": ", and is in pixels", "thousandths": ", whose sides each run from 0 to 1000"}
-_OPEN_PICTURES = 16  # kept decoded, at their full size
 
 
-class SearcherKeys(Section):
+class ZoomKeys(Section):
     max_zooms: int = Field(default=6, ge=1)  # `agent.max_calls` holds too
     frame: Literal["auto", "pixels", "thousandths"] = "auto"  # pixels for Qwen2.5-VL, thousandths for the others
     convert_traces: bool = True  # false if their boxes are in the model's frame already
     min_coverage: float = Field(default=MIN_COVERAGE, ge=0, le=1)
 
 
-class Searcher(Agent):
-    def __init__(self, limits: AgentConfig, keys: SearcherKeys) -> None:
+class Zoomer(Agent):
+    def __init__(self, limits: AgentConfig, keys: ZoomKeys) -> None:
         limits = limits.model_copy(update={"max_calls": min(limits.max_calls, keys.max_zooms)})
         super().__init__(limits, [self.image_zoom_in_tool])
         self.frame, self.min_coverage, self.convert_traces = keys.frame, keys.min_coverage, keys.convert_traces
-        self._tower: Any = None  # its config, once the model has loaded
+        self._tower: Any = None  # its config, once the model is known
         self._misfits: set[str] = set()  # the rows that were warned of
-        self._sizes: dict[ImageSource, Size] = {}
-        self._lock, self._original = Lock(), lru_cache(_OPEN_PICTURES)(_Original)
+        self.originals = Originals()
 
-    def attach(self, policy: Policy) -> None:
-        if policy.chat.settings.style != "tags":
+    def adapt(self, chat: "Chat") -> None:
+        if chat.settings.style != "tags":
             raise InputError("the searcher gives its box in <answer>, so prompt.style must be tags")
-        model = policy.chat.source.config
+        model = chat.source.config
         self._tower = model.vision_config
         if self.frame == "auto":
             self.frame = "pixels" if model.model_type == "qwen2_5_vl" else "thousandths"
@@ -68,19 +63,10 @@ class Searcher(Agent):
             raise ToolError("bbox_2d must be [x1, y1, x2, y2], with x1 < x2 and y1 < y2")
         if (box := frame.to_original(asked)) is None:
             raise ToolError(f"the box is outside the picture, which is {[0, 0, *frame.extent]}")
-        return Part(self.crop(episode.problem, box), source=box)
-
-    def crop(self, problem: Problem, box: Box) -> Image.Image:
-        picture = self._picture(problem)
-        x1, y1, x2, y2 = (value * scale_of(picture) for value in box)
-        return picture.crop((math.floor(x1), math.floor(y1), math.ceil(x2), math.ceil(y2)))
-
-    def crop_file(self, problem: Problem, box: Box) -> bytes:
-        """For another model. Read as a file, a very thin crop is padded, where a processor might refuse it."""
-        return as_file(self.crop(problem, box))
+        return Part(self.originals.crop(episode.problem, box), source=box)
 
     def frame_of(self, episode: Episode) -> Frame:
-        original = self._sizes.get(episode.problem.images[0]) or _original_size(self._picture(episode.problem))
+        original = self.originals.size(episode.problem)
         if self.frame == "pixels":
             return Frame.pixels(original, _resized(self._tower, episode.grids[0]))
         return Frame.thousandths(original)
@@ -131,25 +117,6 @@ class Searcher(Agent):
                 "to it. `care-data check` lists all such rows"
             )
         return gold.within(whole)
-
-    def _picture(self, problem: Problem) -> Image.Image:
-        with self._lock:
-            original = self._original(problem.images[0])
-        with original.lock:  # a group's calls come at once, and one of them decodes
-            original.image = image = original.image or load_image(original.source, problem.origin)
-        self._sizes[original.source] = _original_size(image)
-        return image
-
-
-class _Original:
-    def __init__(self, source: ImageSource) -> None:
-        self.source, self.lock = source, Lock()
-        self.image: Image.Image | None = None
-
-
-def _original_size(image: Image.Image) -> Size:
-    """With the padding of a thin picture, which is at the right or below, and which the model sees too."""
-    return round(image.width / scale_of(image)), round(image.height / scale_of(image))
 
 
 def _resized(tower: Any, grid: tuple[int, int]) -> Size:
