@@ -30,27 +30,29 @@ class SFT(Method):
                 raise DataError(f"{problem.origin}: a 'mistake' needs the 'reasoning' that repairs it")
 
     def collect(self, policy: Policy, stream: Stream) -> Batch:
-        settings, lead = policy.chat.settings, policy.chat.reply_lead
-        traces = []
         problems = stream.draw()
         policy.chat.read_ahead(problems)
         if policy.agent:
-            traces = policy.episode_traces(problems, policy.agent)
-            probed = [trace.problem for trace in traces if self.keys.probes and trace.problem.checklist]
-            return _taught(traces + [probe for problem in probed for probe in policy.probe_traces(problem)])
-        for problem in problems:
-            reply = lead + settings.reply(problem)
-            if prompt := policy.prompt(problem, len(policy.encode(reply)) + 1):
-                traces.append(policy.trace(problem, prompt, reply))
-                if problem.mistake:
-                    given = policy.encode(lead + THINK_OPEN + problem.mistake + settings.repair_cue)
-                    traces.append(policy.trace(problem, prompt, " " + settings.after_opening(problem), given))
-                if self.keys.probes and problem.checklist:
-                    traces += policy.probe_traces(problem)
-        return _taught(traces)
+            lessons = [[trace] for trace in policy.episode_traces(problems, policy.agent)]
+        else:
+            lessons = [lesson for problem in problems if (lesson := _reply_and_repair(policy, problem))]
+        for lesson in lessons:
+            if self.keys.probes and lesson[0].problem.checklist:
+                lesson += policy.probe_traces(lesson[0].problem)
+        traces = [trace for lesson in lessons for trace in lesson]
+        for trace in traces:
+            trace.advantage = 1.0
+        return Batch([Sample.token_mean(trace, Likelihood()) for trace in traces])
 
 
-def _taught(traces: list[Rollout]) -> Batch:
-    for trace in traces:
-        trace.advantage = 1.0
-    return Batch([Sample.token_mean(trace, Likelihood()) for trace in traces])
+def _reply_and_repair(policy: Policy, problem: Problem) -> list[Rollout]:
+    """Neither, if the problem is skipped."""
+    settings, lead = policy.chat.settings, policy.chat.reply_lead
+    reply = lead + settings.reply(problem)
+    if not (prompt := policy.prompt(problem, len(policy.encode(reply)) + 1)):
+        return []
+    traces = [policy.trace(problem, prompt, reply)]
+    if problem.mistake:
+        given = policy.encode(lead + THINK_OPEN + problem.mistake + settings.repair_cue)
+        traces.append(policy.trace(problem, prompt, " " + settings.after_opening(problem), given))
+    return traces
