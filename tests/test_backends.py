@@ -392,7 +392,7 @@ def test_queries_that_wait_go_as_one_batch(serve, is_up):
         return retrieve(request) if is_up else (500, {}, b"")
 
     server = serve(answer)
-    retriever = servers.Retriever(server.url, retries=0)
+    retriever = servers.Retriever(server.url, timeout=60, retries=0)
     with ThreadPoolExecutor(12) as pool:
         calls = [pool.submit(retriever.search, f"q{n}", n % 9 + 1) for n in range(12)]
     assert len(server.requests) <= 2
@@ -469,13 +469,13 @@ def html(text, **headers):
     return 200, {"Content-Type": "text/html"} | headers, text.encode() if isinstance(text, str) else text
 
 
-def web_of(site, inner=None, **options):
+def web_of(site, inner=None, timeout=20, max_bytes=1 << 20):
     """`site` stands for the public web. Any other name leads to `inner`, by an address that the real guard judges."""
 
     def resolve(host, port):
         return [(HERE, site.port)] if host.endswith("site.test") else [(MAPPED, inner.port)]
 
-    return Web(resolve=resolve, is_allowed=lambda address: address == HERE or is_public(address), **options)
+    return Web(timeout, max_bytes, resolve, lambda address: address == HERE or is_public(address))
 
 
 def test_which_addresses_are_public():
@@ -522,7 +522,7 @@ def test_what_is_refused_is_refused_after_a_redirect_too(serve, url, cause):
 def test_a_name_is_looked_up_once_and_all_its_addresses_count(serve):
     site, inner = serve(lambda request: html("outside")), serve(lambda request: html("inside"))
     answers = [[(HERE, site.port)], [(HERE, site.port), (MAPPED, inner.port)]]
-    web = Web(resolve=lambda host, port: answers.pop(0), is_allowed=HERE.__eq__)
+    web = Web(20, 1000, resolve=lambda host, port: answers.pop(0), is_allowed=HERE.__eq__)
     assert web.page("http://site.test/a").text == "outside" and len(answers) == 1
     with pytest.raises(ToolError, match="public address"):
         web.page("http://site.test/b")
@@ -534,7 +534,7 @@ def test_the_next_address_is_tried(serve, fence):
     with socket.socket() as deaf:
         deaf.bind((HERE, 0))
         fence.add(deaf.getsockname()[1])
-        web = Web(resolve=lambda host, port: [deaf.getsockname(), (HERE, site.port)], is_allowed=HERE.__eq__)
+        web = Web(20, 1000, resolve=lambda host, port: [deaf.getsockname(), (HERE, site.port)], is_allowed=HERE.__eq__)
         assert web.page("http://site.test/").text == "outside"
 
 
@@ -620,7 +620,7 @@ def test_the_deadline_is_for_the_whole_page(serve, start):
 def test_the_deadline_covers_look_ups_and_redirects(serve):
     over = threading.Event()
     with pytest.raises(ToolError, match="in time"):
-        Web(timeout=0.1, resolve=lambda host, port: over.wait() and []).page("http://site.test/")
+        Web(0.1, 1000, resolve=lambda host, port: over.wait() and []).page("http://site.test/")
     over.set()
     slow = serve(lambda request: time.sleep(0.1) or (302, {"Location": "/again"}, b""))
     with pytest.raises(ToolError, match="in time"):

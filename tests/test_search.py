@@ -244,6 +244,8 @@ def test_what_cannot_work_is_refused_before_the_model_loads(tmp_path, capsys):
         with pytest.raises(DataError, match=f"row 1: .*{message}"):
             check(replace(ASKED, extra={"regions": regions}))
     assert regions_of(replace(ASKED, extra={"regions": json.dumps({"bird": LEFT, "cat": None})})) == {"bird": (*LEFT,)}
+    check(replace(ASKED, library=(Entry("", "Io", "A moon."),)), "method.crop=judge")  # so it needs no judge
+    assert "cannot be searched" in capsys.readouterr().err
     (tmp_path / "corpus.jsonl").write_text('{"text": "Words."}')
     check(ASKED, f"backend.corpus={tmp_path}/corpus.jsonl")
     assert "cannot be searched without backend.pictures" in capsys.readouterr().err

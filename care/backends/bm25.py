@@ -39,10 +39,8 @@ class Bm25:
     def _best(self, ids: tuple[int, ...], count: int) -> list[Hit]:
         scores = self._index.get_scores_from_ids(list(ids))
         matching = np.flatnonzero(scores > 0)
-        found = [
-            (self.corpus[place], float(scores[place])) for place in matching[best(scores[matching], count)].tolist()
-        ]
-        return [Hit(document.url, document.title, document.text, score) for document, score in found]
+        places = matching[best(scores[matching], count)].tolist()
+        return [self.corpus[place].hit(float(scores[place])) for place in places]
 
     def _built(self) -> Any:
         vocabulary: dict[str, int] = defaultdict(counter().__next__)

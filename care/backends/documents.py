@@ -17,6 +17,13 @@ _LONGEST_TITLE = 200  # characters; a longer one makes no address that a model c
 _ENDS_A_LINK = re.compile(r"[\x00-,./:-@\[-^`{-\x7f]")  # in prose, Markdown or JSON
 
 
+class Hit(NamedTuple):
+    url: str
+    title: str
+    text: str
+    score: float  # on its back end's own scale
+
+
 @dataclass(frozen=True, slots=True)
 class Document:
     """A passage. Those with the same URL are the parts of one page.
@@ -38,12 +45,8 @@ class Document:
         """For fingerprints."""
         return f"{self.url}\n{self.title}\n{len(self.text)}\n{self.text}".encode()
 
-
-class Hit(NamedTuple):
-    url: str
-    title: str
-    text: str
-    score: float  # on its back end's own scale
+    def hit(self, score: float) -> Hit:
+        return Hit(self.url, self.title, self.text, score)
 
 
 class TextSearch(Protocol):

@@ -1,6 +1,6 @@
 """Where a problem's tools look: in the run's corpus or server, or else in the generated world that it comes from."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from threading import Lock
@@ -29,6 +29,7 @@ class Library:
     def __init__(self, config: BackendConfig) -> None:
         self.config = config
         self.shared = Backends(config) if config.corpus or config.url or config.pictures else None
+        self.has_pictures = not self.shared or self.shared.pictures is not None  # until `check` has seen the worlds
         self._of_world = lru_cache(_WORLDS_KEPT)(self._built)
         self._lock = Lock()  # a group's calls come together, and should not each build their world
         self._features: Features | None = None
@@ -38,14 +39,13 @@ class Library:
         """By config key. A world's entries are hashed with its problems."""
         return {f"backend.{key}": value for key, value in (self.shared.fingerprints if self.shared else {}).items()}
 
-    @property
-    def has_pictures(self) -> bool:
-        """Whether there may be any to search. A world's are its own affair."""
-        return not self.shared or self.shared.pictures is not None
-
-    def check(self, problems: Iterable[Problem]) -> None:
-        if not self.shared and (lost := next((problem for problem in problems if not problem.library), None)):
+    def check(self, problems: Sequence[Problem]) -> None:
+        if self.shared:
+            return
+        if lost := next((problem for problem in problems if not problem.library), None):
             raise InputError(f"{lost.origin}: {NOTHING_TO_SEARCH}")
+        worlds = {_World(problem.library) for problem in problems}
+        self.has_pictures = any(entry.picture for world in worlds for entry in world.entries)
 
     def reach(self) -> None:
         """So that a wrong address is known before the model loads."""

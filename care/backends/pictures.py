@@ -76,8 +76,7 @@ class PictureSearch:
         cosines = np.einsum("pw,w->p", vectors, self._vectors(features, [image])[0])
         scores = np.full(len(self.documents), -np.inf, np.float32)
         np.maximum.at(scores, self._owners, cosines)
-        found = [(self.documents[place], float(scores[place])) for place in best(scores, count)]
-        return [Hit(document.url, document.title, document.text, score) for document, score in found]
+        return [self.documents[place].hit(float(scores[place])) for place in best(scores, count)]
 
     def _all_vectors(self, features: Features) -> np.ndarray:
         batches = []

@@ -31,7 +31,7 @@ class _Server:
     route: str
     hints: dict[int, str]  # by status
 
-    def __init__(self, url: str, timeout: float = 60, retries: int = 4) -> None:
+    def __init__(self, url: str, timeout: float, retries: int) -> None:
         """`url` may have the route or leave it out. `timeout` is for one attempt, to its last byte."""
         self.url = url.rstrip("/").removesuffix(self.route) + self.route
         self.timeout, self.retries, self._transport = timeout, retries, Transport()
@@ -59,10 +59,10 @@ class _Server:
         deadline = time.monotonic() + self.timeout
         addresses = self._transport.addresses(self._target, deadline)
         with self._transport.response(self._target, addresses, deadline, body.encode(), kind) as response:
-            if (status := response.status) in (408, 429) or status >= 500:
-                raise _Busy(f"answered {status}{self.hints.get(status, '')}", response.headers.get("Retry-After", ""))
-            if status != 200:
-                raise self._down(f"answered {status}{self.hints.get(status, '')}")
+            if (status := response.status) != 200:
+                cause = f"answered {status}{self.hints.get(status, '')}"
+                may_pass = status in (408, 429) or status >= 500
+                raise _Busy(cause, response.headers.get("Retry-After", "")) if may_pass else self._down(cause)
             reply = content(response, _MAX_REPLY)
         return json.loads(reply)
 
@@ -82,7 +82,7 @@ class Retriever(_Server):
     name, route = "the retriever", "/retrieve"
     hints = {404: " (is it Search-R1's retrieval server?)"}  # noqa: RUF012
 
-    def __init__(self, url: str, timeout: float = 60, retries: int = 4) -> None:
+    def __init__(self, url: str, timeout: float, retries: int) -> None:
         super().__init__(url, timeout, retries)
         self._waiting: list[tuple[str, int, Future[list[Hit]]]] = []
         self._changed, self._is_asking = threading.Condition(), False
@@ -116,8 +116,11 @@ class Retriever(_Server):
 
 
 def _passage(found: dict[str, Any]) -> Hit:
-    document = document_of(Fields(Row("", found["document"], Path())), may_be_blank=True)
-    return Hit(document.url, document.title, document.text, float(found.get("score") or 0))
+    return _hit(document_of(Fields(Row("", found["document"], Path())), may_be_blank=True), found)
+
+
+def _hit(document: Document, found: dict[str, Any]) -> Hit:
+    return document.hit(float(found.get("score") or 0))
 
 
 class SearXNG(_Server):
@@ -143,9 +146,9 @@ class SearXNG(_Server):
 
     def _ask(self, query: str) -> tuple[list[Hit], Any]:
         reply = self._post(urlencode({"q": query, "format": "json"}), "application/x-www-form-urlencoded")
-        hits = []
-        for found in reply["results"]:
-            if found.get("url"):
-                page = Document(*(found.get(name) or "" for name in ("title", "content", "url")))
-                hits.append(Hit(page.url, page.title, page.text, float(found.get("score") or 0)))
+        hits = [
+            _hit(Document(*(found.get(name) or "" for name in ("title", "content", "url"))), found)
+            for found in reply["results"]
+            if found.get("url")
+        ]
         return hits, reply.get("unresponsive_engines")

@@ -46,8 +46,8 @@ def is_public(address: str) -> bool:
 class Web:
     def __init__(
         self,
-        timeout: float = 20,
-        max_bytes: int = 4 << 20,
+        timeout: float,
+        max_bytes: int,
         resolve: Resolver = system_resolver,
         is_allowed: Callable[[str], bool] = is_public,
     ) -> None:
