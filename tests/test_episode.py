@@ -428,7 +428,7 @@ def stuck():
 
 
 def test_a_slow_call_is_an_observation_and_many_in_a_row_are_a_dead_back_end(qwen, play, stuck):
-    policy = policy_of(qwen, agent(stuck, call_seconds=0.01, max_outages=3))
+    policy = policy_of(qwen, agent(stuck, call_seconds=0.01, max_outages=3, threads=1))  # which is replaced each time
     (rollout,) = play(policy, [call("wait"), call("wait"), ANSWER])
     assert [each.error for each in rollout.episode.calls] == ["Error: the call took too long"] * 2
     with pytest.raises(BackendDown, match="wait has not answered 3 calls in a row"):
