@@ -52,7 +52,8 @@ def config(tmp_path_factory):
         "data": {"train": data, "val": data, "prompts_per_step": 3},
         "method": {"name": "grpo", "group_size": 4},
         "agent": {"tools": f"{folder}/tools.py:look", "side": 56, "max_calls": 2, "call_seconds": 3600},
-        "sampling": {"max_tokens": 110},
+        # In a flat tail of hundreds of tokens, the rounding of another number of ranks would now and then move a draw.
+        "sampling": {"max_tokens": 110, "top_p": 0.95},
         "optim": {"lr": 1e-5},
     }
     (folder / "config.yaml").write_text(yaml.safe_dump(settings))
