@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from benchmarks import results, verifier
 from benchmarks.turns import Side, Step, take_turns
 from benchmarks.workload import SMOLLM, Workload
-from care.command import one_message
+from care.command import one_message, positive
 
 RESULTS = Path("runs/bench/results.json")
 VERIFIER_BATCHES = 10
@@ -54,6 +54,7 @@ def cases(micro_batch: int | None = None, compiled: bool = False) -> dict[str, C
         "sampler": Case(Workload(SMOLLM, prompts=16, group_size=1), samplers, 2.5),
         "care_vs_grpo": Case(Workload(), [care, grpo], 1),
         "verifier": Case(None, [Side("our verifier", grade), Side("Math-Verify", grade, {"peer": True})], 10),
+        "care_no_repair": Case(Workload(), [care._replace(options={"name": "care"}), grpo]),
         # These two show how much of a ratio is left without what the peer repeats.
         "grpo_tower_once": Case(Workload(train_tower=True), [grpo, trl("TRL, each picture once", tower_once=True)]),
         "grpo_long": Case(long, [grpo, trl("TRL, static cache", 1, cache="static")]),
@@ -92,12 +93,6 @@ def check(name: str, work: Workload | None, counts: dict[str, Any]) -> None:
     if any(other != first for other in others) or (work and not work.is_done_by(first)):
         sides = "".join(f"\n  {label}: {own}" for label, own in counts.items())
         sys.exit(f"error: {name}: the sides did not all do the work of {work}{sides}")
-
-
-def positive(text: str) -> int:
-    if (number := int(text)) < 1:
-        raise ValueError(text)
-    return number
 
 
 def main(argv: Sequence[str] | None = None) -> None:

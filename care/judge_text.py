@@ -3,6 +3,7 @@
 import re
 
 from .data import Problem
+from .formats import shortened
 from .verifiers.reply import after_thinking
 from .verifiers.rubric_judges import quoted
 
@@ -28,8 +29,7 @@ _DENIAL = re.compile(r"\b(no|not|incorrect|wrong|false|but)\b|n['’]t\b")
 
 def quoted_prose(text: str, ends: int = 1000) -> str:
     """Without its marks for pictures, and of a long one only that many characters from each end."""
-    text = text.replace("<image>", "").strip()
-    return quoted(f"{text[:ends]} … {text[-ends:]}" if len(text) > 2 * ends else text)
+    return quoted(shortened(text.replace("<image>", "").strip(), 2 * ends))
 
 
 def comparison(problem: Problem, answer: str) -> str | None:

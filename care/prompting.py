@@ -1,13 +1,12 @@
 """How a problem is put to the model, and how a reply is laid out. It is saved with the weights, for evaluation."""
 
-import string
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 from pydantic import Field, ValidationError, field_validator
 
-from .data import Problem
+from .data.problem import Problem, lettered
 from .errors import InputError
 from .section import Section, first_fault
 from .verifiers import THINK_OPEN, Style, close_reply, numbered
@@ -58,8 +57,7 @@ class PromptConfig(Section):
 
     def user_turn(self, problem: Problem) -> list[str]:
         """The texts before, between and after the pictures, which come first unless an `<image>` places each."""
-        options = zip(string.ascii_uppercase, problem.choices or (), strict=False)
-        question = "\n".join([problem.question, *(f"{letter}. {choice}" for letter, choice in options)])
+        question = "\n".join([problem.question, *lettered(problem.choices, "{}. {}")])
         count = len(problem.images)
         texts = question.split(_PICTURE)
         if len(texts) != count + 1:  # markers that cannot be paired with the pictures place none of them

@@ -21,7 +21,7 @@ from .data.images import MAX_PIXELS, as_seen
 from .errors import InputError, ToolError
 from .plugins import configured, load_plugin, with_keys_of
 from .record import Episode, Part
-from .section import Section
+from .section import Section, first_fault
 
 _ARGUMENTS = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
@@ -85,8 +85,7 @@ class Tool:
         try:
             return {name.removeprefix("at_"): value for name, value in self._arguments.model_validate(arguments)}
         except ValidationError as error:
-            first = error.errors()[0]
-            raise ToolError(f"{self.name}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+            raise ToolError(f"{self.name}: {first_fault(error)}") from None
 
     def __call__(self, episode: Episode, arguments: Mapping[str, Any]) -> list[Part]:
         """Whatever it raises becomes a `ToolError`, but for our own errors, which stop the run."""

@@ -14,7 +14,7 @@ from ..errors import InputError
 from ..record import Episode, Part
 from ..reward import Reward, Score
 from ..verifiers import TOOL_TURNS, Report, read_report, same_name
-from ..verifiers.reply import ANSWER_CLOSE, ANSWER_OPEN
+from ..verifiers.reply import tagged
 from .evidence import JudgeKind, RubricScorer
 
 SHARE = "rubric_share"  # R_r, among a score's parts
@@ -97,8 +97,8 @@ class Browser(Agent):
                 scores[index] = Score(1.0, True, extracted=answer, reason="the same name")
         # The rest go to the strict verifier, and from there to the judge if `reward.judge` is on.
         rest = [index for index in answers if not scores[index].correct]
-        tagged = [ANSWER_OPEN + answers[index] + ANSWER_CLOSE for index in rest]
-        for index, score in zip(rest, reward([episodes[index].problem for index in rest], tagged), strict=True):
+        replies = [tagged(answers[index]) for index in rest]
+        for index, score in zip(rest, reward([episodes[index].problem for index in rest], replies), strict=True):
             scores[index] = score._replace(reward=float(score.correct))
         return scores
 

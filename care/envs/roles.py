@@ -14,7 +14,7 @@ from ..data import DataError, Problem
 from ..rollout import Rollout
 from ..section import Section
 from ..verifiers import SEARCH_TURNS, verify_search
-from ..verifiers.reply import ANSWER_CLOSE, ANSWER_OPEN
+from ..verifiers.reply import ANSWER_CLOSE, ANSWER_OPEN, tagged
 
 ROLES = GENERATOR, JUDGE, SOLVER = "generator", "judge", "solver"
 FLAGS = HARDER, EASIER = "HARDER", "EASIER"
@@ -125,7 +125,7 @@ def verdict_of(answer: str | None) -> bool | None:
 
 def is_right(answer: str | None, problem: Problem) -> bool:
     """The rule verifier."""
-    return verify_search([f"{ANSWER_OPEN}{answer or ''}{ANSWER_CLOSE}"], problem.golds, problem.choices).correct
+    return verify_search([tagged(answer or "")], problem.golds, problem.choices).correct
 
 
 def _plain(text: str | None, limit: int) -> str | None:
