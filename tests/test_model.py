@@ -3,6 +3,7 @@
 import json
 import shutil
 import weakref
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,11 +12,14 @@ from safetensors.torch import load_file, save_file
 from support import SMOLLM, SMOLVLM, Loaded, problem, write_qwen, write_text_model
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 from transformers.models.idefics3.image_processing_pil_idefics3 import Idefics3ImageProcessorPil
 
 from care.data import generate
 from care.errors import InputError
+from care.model import linear
+from care.model.decoder import MLP
 from care.model.export import export
 from care.model.head import Head
 from care.model.linear import Linear
@@ -215,6 +219,20 @@ def test_fast_linear_has_the_values_and_gradients_of_the_plain_one(rows):
     assert_close(
         torch.autograd.grad(ours, inputs, grad), torch.autograd.grad(plain, inputs, grad), atol=1e-4, rtol=1e-4
     )
+
+
+@pytest.mark.parametrize("recompute", [False, True])
+def test_a_wide_mlp_has_the_plain_gradients_and_keeps_no_gated_activations(recompute):
+    mlp, x, grad = MLP(SimpleNamespace(width=256, mlp_width=640)), torch.randn(9, 256), torch.randn(9, 256)
+    inputs, kept = (x.requires_grad_(), *mlp.parameters()), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda saved: kept.append(saved.shape) or saved, lambda saved: saved):
+        ours = checkpoint(mlp, x, use_reentrant=False) if recompute else mlp(x)
+    gate, up = (x @ inputs[1].T).chunk(2, dim=-1)
+    plain = (torch.nn.functional.silu(gate) * up) @ inputs[2].T
+    assert_close(
+        torch.autograd.grad(ours, inputs, grad), torch.autograd.grad(plain, inputs, grad), atol=1e-4, rtol=1e-4
+    )
+    assert ((9, 640) in kept) == (not recompute and not linear._HAS_ONEDNN)
 
 
 @pytest.mark.parametrize("chunk", [1, 7, 100])

@@ -64,7 +64,8 @@ class MLP(nn.Module):
         self.down_proj = Linear(shape.mlp_width, shape.width, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.down_proj((_Gated.apply if torch.is_grad_enabled() else _gated)(self.gate_up_proj(x)))
+        gate_up = self.gate_up_proj(x)
+        return self.down_proj((_Gated.apply if torch.is_grad_enabled() else _gated)(gate_up), (_gated, gate_up))
 
 
 class Layer(nn.Module):

@@ -4,6 +4,7 @@ On x86 `F.linear` calls MKL, which runs at half the speed of oneDNN on AMD proce
 a decoding step everywhere. The choice is a fixed rule and not a timing, so that a run repeats bit for bit.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,6 +13,8 @@ from torch import Tensor, nn
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 _SMALLEST = 1 << 17  # below this many weights, setting up the call costs more than the product
+
+Origin = tuple[Callable[[Tensor], Tensor], Tensor]  # a cheap function, and what it made a layer's input from
 
 
 def _suits_onednn(weight: Tensor) -> bool:
@@ -27,27 +30,30 @@ def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 class _Product(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(x, weight)
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, origin: Origin | None) -> Tensor:
+        ctx.make, source = origin or (Tensor.detach, x)
+        ctx.save_for_backward(source, weight)
         return product(x, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight = ctx.saved_tensors
+        source, weight = ctx.saved_tensors
         rows = grad.flatten(0, -2)
         return (
             product(grad, weight.T) if ctx.needs_input_grad[0] else None,
-            product(rows.T, x.flatten(0, -2).T) if ctx.needs_input_grad[1] else None,
+            product(rows.T, ctx.make(source).flatten(0, -2).T) if ctx.needs_input_grad[1] else None,
             rows.sum(0) if ctx.needs_input_grad[2] else None,
+            None,
         )
 
 
 class Linear(nn.Linear):
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, origin: Origin | None = None) -> Tensor:
+        """Given an `origin`, the backward pass may make x again, so that it need not be kept."""
         weight = self.weight
-        if torch.is_grad_enabled():
-            return (_Product.apply if _suits_onednn(weight) else F.linear)(x, weight, self.bias)
-        return product(x, weight, self.bias)
+        if not torch.is_grad_enabled():
+            return product(x, weight, self.bias)
+        return _Product.apply(x, weight, self.bias, origin) if _suits_onednn(weight) else F.linear(x, weight, self.bias)
 
     @torch.no_grad()
     def hold(self, weight: Tensor) -> None:

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .linear import Linear
+from .linear import Linear, Origin
 from .shape import Shape
 
 
@@ -44,7 +44,8 @@ class Adapted(Linear):
         self.lora_A = nn.Parameter(torch.empty(len(parts) * lora.rank, base.in_features))
         self.lora_B = nn.Parameter(torch.empty(base.out_features, lora.rank))
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, origin: Origin | None = None) -> Tensor:
+        """The adapter keeps x, whatever its origin."""
         return torch.addmm(
             super().forward(x), F.linear(x, self.lora_A), _up(self.lora_B, self.parts).T, alpha=self.scale
         )
