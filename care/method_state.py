@@ -1,7 +1,7 @@
 """What a method remembers between steps, as a checkpoint holds it."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -16,7 +16,7 @@ class MethodState:
     """It is JSON, and the same on every rank."""
 
     values: Json
-    pool: list[Json]  # problems that it wrote, which are exported beside the model
+    pool: list[Json] = field(default_factory=list)  # problems that it wrote, which are exported beside the model
 
     @property
     def files(self) -> dict[str, str]:

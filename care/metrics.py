@@ -49,7 +49,7 @@ def means(metrics: dict[str, list[float]], world: World) -> dict[str, float]:
     """Over the values of all ranks. A metric with none is left out."""
     merged: dict[str, list[float]] = defaultdict(list)
     for name, values in world.concat(list(metrics.items())):
-        merged[name] += values
+        merged[name].extend(values)  # `+=` would let a method's NumPy array broadcast
     return {name: math.fsum(values) / len(values) for name, values in merged.items() if values}
 
 

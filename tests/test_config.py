@@ -64,6 +64,21 @@ def test_a_bad_override_is_named(overrides, message):
 
 
 @pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("class Keys: tries: int = 4", "mine.py:Mine must declare its keys as `class Keys(Method.Keys)`"),
+        ("def colect(self, policy, stream): ...", "must define `collect(self, policy, stream)`"),
+        ("collect = state = lambda self: None", "must make `state` a @property"),
+        ("collect = needs_reference = lambda self: False", "must make `needs_reference` a @property"),
+    ],
+)
+def test_a_slip_in_a_users_method_is_named_before_it_trains(tmp_path, body, message):
+    (tmp_path / "mine.py").write_text(f"from care.methods import Method\nclass Mine(Method):\n    {body}\n")
+    with pytest.raises(InputError, match=re.escape(message)):
+        load_config("tiny", [f"method.name={tmp_path}/mine.py:Mine"])
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         ("model: {pth: m}\ndata: {train: t}", "c.yaml: unknown key model.pth; the nearest valid one is model.path"),

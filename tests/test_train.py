@@ -8,13 +8,15 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 from PIL import Image
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
-from care import evaluate, train
+from care import evaluate, metrics, train
+from care.distributed import World
 from care.learner import Learner
 
 ROOT = Path(__file__).parents[1]
@@ -197,6 +199,21 @@ def test_a_users_method_trains_and_a_change_to_it_is_noticed(task, tmp_path):
     code.write_text(code.read_text() + "\n")
     with pytest.raises(SystemExit, match=r"the contents of method\.name .*mine\.py"):
         run(task, tmp_path / "run", *own)
+
+
+def test_the_method_in_the_docs_keeps_its_baseline_over_a_resume(task, tmp_path):
+    page = (ROOT / "docs/extending.md").read_text()
+    (tmp_path / "mine.py").write_text(page.split("## A method")[1].split("```")[1].removeprefix("python"))
+    own = [f"method.name={tmp_path}/mine.py:Reinforce", "method.momentum=0.75", "data.val=null"]
+    run(task, tmp_path / "run", *own, "run.steps=1")
+    first, second = run(task, tmp_path / "run", *own, "run.steps=2")
+    assert first["baseline"] == pytest.approx(0.75 * 0.5 + 0.25 * first["reward"]) and first["baseline"] != 0.5
+    assert second["baseline"] == pytest.approx(0.75 * first["baseline"] + 0.25 * second["reward"])
+    assert second["grad_norm"] > 0
+
+
+def test_a_methods_metric_may_be_an_array():
+    assert metrics.means({"several": np.array([1.0, 2.0]), "one": np.ones(1)}, World()) == {"several": 1.5, "one": 1}
 
 
 def two_ranks(config, *overrides):

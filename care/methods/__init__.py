@@ -1,6 +1,7 @@
 """One short file per method. `method.name` is one of these, or a user's `path/to/file.py:Class`."""
 
 import difflib
+import inspect
 from typing import Any
 
 from ..errors import InputError
@@ -61,7 +62,21 @@ def method_class(name: str) -> type[Method]:
     found = load_plugin(name)
     if not (isinstance(found, type) and issubclass(found, Method)):
         raise InputError(f"method.name: {name} is not a subclass of care.methods.Method")
+    if fault := _fault_of(found):
+        raise InputError(f"method.name: {name} {fault}")
     return found
+
+
+def _fault_of(method: type[Method]) -> str | None:
+    """Found now: a `state` that is no property would fail only at the first save, and take the run with it."""
+    if not issubclass(method.Keys, Method.Keys):
+        return "must declare its keys as `class Keys(Method.Keys)`"
+    if inspect.isabstract(method):
+        return "must define `collect(self, policy, stream)`"
+    for hook, default in vars(Method).items():
+        if isinstance(default, property) and inspect.isfunction(getattr(method, hook)):
+            return f"must make `{hook}` a @property"
+    return None
 
 
 def method_keys(section: dict[str, Any]) -> type[Section]:
