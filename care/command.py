@@ -26,13 +26,16 @@ def positive(text: str) -> int:
 
 
 @contextmanager
-def one_message() -> Iterator[None]:
-    """Around a command's work. Bad input or a signal ends it with one message and no traceback."""
+def one_message(is_whole_program: bool = False) -> Iterator[None]:
+    """Around a command's work. Bad input or a signal ends it with one message and no traceback.
+
+    Only a whole program gets the quick exit, which would leave the open files of a script that calls us unflushed.
+    """
     from .data import DataError
     from .errors import InputError, RankLost, Stopped, is_shared
 
     try:
-        with _sparing_the_collector():
+        with _sparing_the_collector(at_exit=is_whole_program):
             yield
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python reports it again as it ends
@@ -51,9 +54,10 @@ def one_message() -> Iterator[None]:
 
 
 @contextmanager
-def _sparing_the_collector() -> Iterator[None]:
+def _sparing_the_collector(at_exit: bool) -> Iterator[None]:
     """torch and transformers make objects that never die. Walking them, on import and at exit, costs a second."""
-    atexit.register(gc.freeze)
+    if at_exit:
+        atexit.register(gc.freeze)
     before = gc.get_threshold()
     gc.set_threshold(*before[:2], _FULL_COLLECTION_AFTER)
     try:
