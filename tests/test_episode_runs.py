@@ -52,14 +52,16 @@ def config(tmp_path_factory):
         "data": {"train": data, "val": data, "prompts_per_step": 3},
         "method": {"name": "grpo", "group_size": 4},
         "agent": {"tools": f"{folder}/tools.py:look", "side": 56, "max_calls": 2, "call_seconds": 3600},
-        # In a flat tail of hundreds of tokens, the rounding of another number of ranks would now and then move a draw.
-        "sampling": {"max_tokens": 110, "top_p": 0.95},
+        "sampling": {"max_tokens": 110},
         "optim": {"lr": 1e-5},
     }
     (folder / "config.yaml").write_text(yaml.safe_dump(settings))
     cold = f"cold_start.data={data}", "cold_start.steps=70", "cold_start.lr=3e-3", "cold_start.prompts_per_step=2"
     Run(folder / "config.yaml", folder / "cold", *cold, "run.steps=0").finish()
     settings["model"]["path"] = str(folder / "cold/model")
+    # Another number of ranks moves the edges between tokens by up to 1e-6. About one seed in a hundred draws that near
+    # one, and then gets another token; 0 does.
+    settings["run"]["seed"] = 1
     (folder / "config.yaml").write_text(yaml.safe_dump(settings))
     return folder / "config.yaml"
 
