@@ -48,12 +48,12 @@ class Calls:
     def _run(self, call: _Call) -> bool:
         if not call.future.set_running_or_notify_cancel():
             return True
-        with self._lock:
-            self._deadlines[call] = time.monotonic() + self.limits.call_seconds
-            if not self._is_watched:
-                self._is_watched = True
-                Thread(target=self._watch, daemon=True).start()
-        try:
+        try:  # also for a thread that the system refuses
+            with self._lock:
+                self._deadlines[call] = time.monotonic() + self.limits.call_seconds
+                if not self._is_watched:
+                    Thread(target=self._watch, daemon=True).start()
+                    self._is_watched = True
             parts = call.work()
         except BaseException as error:
             return self._end(call, error)
@@ -68,10 +68,10 @@ class Calls:
                 call, deadline = next(iter(self._deadlines.items()))
             if (left := deadline - time.monotonic()) > 0:
                 time.sleep(min(left, _NAP))
-            elif self._end(call, Outage("the call took too long")):
-                self._threads.add()
+            else:
+                self._end(call, Outage("the call took too long"), is_left_behind=True)
 
-    def _end(self, call: _Call, outcome: list[Part] | BaseException) -> bool:
+    def _end(self, call: _Call, outcome: list[Part] | BaseException, is_left_behind: bool = False) -> bool:
         """False if it has ended already. So what a tool returns after its time is up gets no further."""
         with self._lock:
             if self._deadlines.pop(call, None) is None:
@@ -80,6 +80,8 @@ class Calls:
                 self._outages[call.tool] = 0
             outages = self._outages[call.tool] = self._outages[call.tool] + isinstance(outcome, Outage)
         try:
+            if is_left_behind:
+                self._threads.add()
             if isinstance(outcome, Outage) and outages >= self.limits.max_outages:
                 raise BackendDown(
                     f"the tool {call.tool} has not answered {outages} calls in a row (the last: {outcome}). "
