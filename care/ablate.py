@@ -18,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--table", action="store_true", help="run nothing, and compare what has finished")
     parser.add_argument("overrides", nargs="*", metavar="section.key=value", help="for all variants, under their own")
     args = parser.parse_intermixed_args(argv)
-    with one_message(is_whole_program=argv is None):
+    with one_message():
         from .ablation import jobs, results, sweep  # torch takes seconds to import, which --help should not wait for
         from .console import say
         from .errors import writing

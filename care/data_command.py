@@ -19,11 +19,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     if args.command == "traces":
         from .curation.traces import write_traces
 
-        with one_message(is_whole_program=argv is None):
+        with one_message():
             return write_traces(args.config, overrides, args.out)
 
     source, needs_answer = " + ".join(word for word in args.source if word != "+"), not args.no_answers
-    with one_message(is_whole_program=argv is None):
+    with one_message():
         if args.command == "check":
             from .curation.check import check
 

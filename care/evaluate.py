@@ -13,7 +13,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = _arguments(argv)
     if not args.model and os.environ.get("RANK", "0") != "0":  # only decoding is shared out
         return
-    with one_message(is_whole_program=argv is None):
+    with one_message():
         from .evaluation.compare import compare
         from .evaluation.from_model import score_model
         from .evaluation.from_responses import score_responses

@@ -20,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--out", type=path, required=True, metavar="DIR", help="the folder for model/ and adapter/")
     parser.add_argument("--base", metavar="PATH", help="the model that the run started from, if it has moved")
     args = parser.parse_args(argv)
-    with one_message(is_whole_program=argv is None):
+    with one_message():
         from .errors import InputError
         from .run_files import ADAPTER, MODEL, POOL, RECORD
 

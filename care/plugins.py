@@ -1,7 +1,5 @@
 """A user's own method, advantage or reward is `path/to/file.py:name`."""
 
-import atexit
-import gc
 import hashlib
 import importlib.util
 import inspect
@@ -68,7 +66,6 @@ def _import(file: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(f"care_plugin_{hashlib.sha256(bytes(file)).hexdigest()[:12]}", file)
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    atexit.unregister(gc.freeze)  # a command's quick exit would leave the user's open files unflushed
     sys.path.append(str(file.parent))  # so that it can import its neighbours, as a script can
     spec.loader.exec_module(module)  # an error in the user's own code keeps its traceback, which they need
     return module

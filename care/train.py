@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = parser.parse_intermixed_args(argv)
     if args.gpus and not args.dry_run:
         parser.error("--gpus goes with --dry-run; to train on several, use torchrun")
-    with one_message(is_whole_program=argv is None):
+    with one_message():
         if args.dry_run:
             from .dry_run import dry_run
 

@@ -5,9 +5,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from .collector import collector_paused
 from .generated import NAMES, generate
 from .locations import data_files
-from .problem import DataError, Problem, Report, collector_paused, stop
+from .problem import DataError, Problem, Report, stop
 from .reader import Reader
 from .rows import read_files
 from .sources import GENERATED, Part, parse_source

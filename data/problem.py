@@ -1,7 +1,5 @@
-import gc
 import string
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -104,15 +102,3 @@ class Problem:
 
 def lettered(choices: Sequence[str] | None, form: str = "({}) {}") -> list[str]:
     return [form.format(letter, choice) for letter, choice in zip(string.ascii_uppercase, choices or (), strict=False)]
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Problems hold no cycles, and the collector would search the growing pile for them again and again."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()

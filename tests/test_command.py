@@ -20,7 +20,7 @@ def test_a_file_that_a_users_code_leaves_open_is_written_out(tmp_path):
     (tmp_path / "mine.py").write_text(f"class Mine:\n    log = open({str(log)!r}, 'w')\n    log.write('kept')\n")
     program = (
         "import sys\nfrom care.command import one_message\nfrom care.plugins import load_plugin\n"
-        "with one_message(is_whole_program=True):\n    load_plugin(sys.argv[1])"
+        "with one_message():\n    load_plugin(sys.argv[1])"
     )
     subprocess.run([sys.executable, "-c", program, f"{tmp_path / 'mine.py'}:Mine"], check=True)
     assert log.read_text() == "kept"
@@ -28,8 +28,8 @@ def test_a_file_that_a_users_code_leaves_open_is_written_out(tmp_path):
 
 def test_a_file_that_a_script_leaves_open_is_written_out_after_it_has_called_a_command(tmp_path):
     program = (
-        "from care.data_command import main\nlog = open('log.txt', 'w')\ndef note(text): log.write(text)\n"
-        "main(['check', 'generated:tiles,pictures=1'])\nnote('kept')"
+        "import sys\nfrom care.data_command import main\nlog = open('log.txt', 'w')\ndef note(text): log.write(text)\n"
+        "sys.argv[1:] = 'check', 'generated:tiles,pictures=1'\nmain()\nnote('kept')"
     )
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
     assert (tmp_path / "log.txt").read_text() == "kept"

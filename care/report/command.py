@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = parser.parse_intermixed_args(argv)
     if args.plot and args.plot.suffix.lower() not in _PICTURES:
         parser.error(f"--plot takes a file that ends in {', '.join(_PICTURES)}")
-    with one_message(is_whole_program=argv is None):
+    with one_message():
         from .build import report
 
         report(args.folders, args.out, args.plot, args.ignore)

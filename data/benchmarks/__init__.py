@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..collector import collector_paused
 from ..fields import Fields
 from ..locations import data_files, local_path
-from ..problem import DataError, Problem, collector_paused
+from ..problem import DataError, Problem
 from ..row import Row
 from ..rows import read_files
 from ..sources import Part, parse_source
