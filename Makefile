@@ -33,8 +33,10 @@ ablate: install
 	$(BIN)/python -m care.ablate --sweep $(SWEEP) $(ARGS)
 
 # For example: make gpu-check NPROC=8 MODEL=path/to/weights ARGS="memory.recompute=false"
+# One process goes without torchrun, whose traceback would bury the verdict.
 gpu-check: install
-	$(BIN)/torchrun --standalone --nproc-per-node $(NPROC) -m benchmarks.gpu_check $(if $(MODEL),--model "$(MODEL)") $(ARGS)
+	$(BIN)/$(if $(filter 1,$(NPROC)),python,torchrun --standalone --nproc-per-node $(NPROC)) \
+		-m benchmarks.gpu_check $(if $(MODEL),--model "$(MODEL)") $(ARGS)
 
 install: .venv/installed
 

@@ -1,5 +1,6 @@
 """`make gpu-check` in its small mode, so that it cannot rot, and that it can fail."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -68,3 +69,11 @@ def test_the_real_shapes_have_the_published_sizes(tmp_path, name, billions):
     random_model.describe(random_model.REAL[name], tmp_path / "model")
     weights = empty_model(locate(str(tmp_path / "model"))).parameters()
     assert round(sum(weight.numel() for weight in weights) / 1e9, 2) == billions
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="needs make")
+@pytest.mark.parametrize(("ranks", "program"), [(1, "python"), (8, "torchrun")])
+def test_make_leaves_out_torchrun_for_one_process(ranks, program):
+    make = ["make", "--dry-run", "--silent", "--old-file=install", "gpu-check", f"NPROC={ranks}"]
+    printed = subprocess.check_output(make, cwd=Path(__file__).parents[1], text=True)
+    assert printed.startswith(f".venv/bin/{program} ") and "-m benchmarks.gpu_check" in printed
