@@ -1,8 +1,6 @@
-"""Write ChartQA's native folder (github.com/vis-nlp/ChartQA) as JSONL, with traces for a cold start.
+"""Write ChartQA's native folder (github.com/vis-nlp/ChartQA) as JSONL, with traces for a cold start."""
 
-python examples/chartqa_to_jsonl.py CHARTQA_FOLDER OUT_FOLDER
-"""
-
+import argparse
 import json
 import os
 import sys
@@ -14,6 +12,8 @@ from care.files import json_lines
 
 
 def convert(chartqa: Path, out: Path) -> None:
+    if not any(chartqa.glob("train/train_*.json")):
+        sys.exit(f"error: {chartqa}: it has no train/train_*.json; name the folder that holds train/ and test/")
     out.mkdir(parents=True, exist_ok=True)
     for split in ("train", "val", "test"):
         rows = [
@@ -41,4 +41,7 @@ def traces(rows: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
 
 
 if __name__ == "__main__":
-    convert(Path(sys.argv[1]), Path(sys.argv[2]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("chartqa", type=Path, help="the folder that holds train/ and test/")
+    parser.add_argument("out", type=Path, help="a folder for a file of each split, and traces.jsonl")
+    convert(**vars(parser.parse_args()))

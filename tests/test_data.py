@@ -151,6 +151,14 @@ def test_chart_answers_agree_with_the_pixels():
         assert {x, y} <= set(values) and answers["together"] == 20 - x - y and min(answers.values()) >= 0
 
 
+def test_the_chartqa_example_refuses_another_folder(tmp_path):
+    from examples.chartqa_to_jsonl import convert
+
+    with pytest.raises(SystemExit, match="it has no train/"):
+        convert(tmp_path, tmp_path / "rows")
+    assert not (tmp_path / "rows").exists()
+
+
 def test_real_chartqa_converts_and_reads(real_data, tmp_path):
     from examples.chartqa_to_jsonl import convert
 
