@@ -424,6 +424,13 @@ def test_runs_are_grouped_by_config_and_labelled_by_what_differs(tmp_path):
     assert [len(each.runs) for each in variants(runs[:3], ["method.repair"])] == [3]
 
 
+def test_unrelated_runs_are_labelled_by_their_folders(tmp_path):
+    folders = ["tiny", "a/mine", "b/mine", "c/b/mine"]
+    runs = [Run(fake_run(tmp_path / name, optim=dict.fromkeys("vwxyz", n))) for n, name in enumerate(folders)]
+    assert [each.label for each in variants(runs[:3])] == ["care (tiny)", "care (a/mine)", "care (b/mine)"]
+    assert variants(runs)[-1].label == "care optim.v=3 optim.w=3 optim.x=3 optim.y=3 optim.z=3"
+
+
 def test_methods_by_benchmarks(tmp_path, capsys):
     for seed, score in enumerate([0.5, 0.6, 0.7]):
         run = fake_run(tmp_path / f"care{seed}", seed=seed)

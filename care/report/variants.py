@@ -13,6 +13,7 @@ _CLERICAL = (
     *("run.dir", "run.seed", "run.save_", "run.keep_", "run.accept_new_code", "run.val_every", "run.show_replies"),
     "trackers.",
 )
+_MOST_KEYS = 4  # in a label. Unrelated runs differ in dozens, which no legend or table can hold
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,9 @@ def variants(runs: Sequence[Run], ignored: Sequence[str] = ()) -> list[Variant]:
             own["model.path"] = f"the cold starts of {run.swept_in}"
         seeds[json.dumps(own)].append(run)
     configs = [json.loads(name) for name in seeds]
-    labels = [[*_names(own), _label(config, configs)] for config, own in zip(configs, seeds.values(), strict=True)]
+    labels = [
+        [*_names(own), *_labels(config, configs, own[0])] for config, own in zip(configs, seeds.values(), strict=True)
+    ]
     uses = Counter(label for choices in labels for label in set(choices))
     return [
         Variant(next((label for label in choices if uses[label] == 1), choices[-1]), own)
@@ -45,7 +48,8 @@ def _names(runs: list[Run]) -> list[str]:
     return [place.name, f"{place.parents[1].name}/{place.name}"] if place and not others else []
 
 
-def _label(config: dict[str, str], configs: list[dict[str, str]]) -> str:
+def _labels(config: dict[str, str], configs: list[dict[str, str]], run: Run) -> list[str]:
+    """The shortest first. The last has every key, and so tells any two variants apart."""
     method, words = config["method.name"], []
     for key in sorted({key for each in configs for key in each}):
         # One method's keys differ from another's as a matter of course.
@@ -53,4 +57,6 @@ def _label(config: dict[str, str], configs: list[dict[str, str]]) -> str:
         value, counts = config.get(key, "null"), Counter(each.get(key, "null") for each in peers)
         if any(other != value and count >= counts[value] for other, count in counts.items()):
             words.append(f"{key.removeprefix('method.')}={value}")
-    return " ".join([method, *words])
+    folder = run.path.resolve()
+    by_folder = [f"{method} ({name})" for name in (folder.name, f"{folder.parent.name}/{folder.name}")]
+    return [*(by_folder if len(words) > _MOST_KEYS else []), " ".join([method, *words])]
