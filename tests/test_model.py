@@ -309,6 +309,15 @@ def test_what_the_decoder_does_not_cover_is_refused_by_name(qwen, tmp_path, chan
         locate(edited(qwen.source.folder, tmp_path, change))
 
 
+def test_a_runs_folder_in_place_of_its_model_is_pointed_to_it(tmp_path):
+    (tmp_path / "model").mkdir()
+    with pytest.raises(InputError, match=r"not a model's folder$"):
+        locate(str(tmp_path))
+    (tmp_path / "model/config.json").touch()
+    with pytest.raises(InputError, match=r"did you mean .*/model\?"):
+        locate(str(tmp_path))
+
+
 def test_a_cold_start_that_has_not_run_is_a_missing_folder():
     with pytest.raises(InputError, match=r"^runs/never/cold_start/model: no such folder$"):
         locate("runs/never/cold_start/model")

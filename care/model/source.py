@@ -91,7 +91,8 @@ def locate(path: str) -> Source:
     elif not (folder := Path(path).expanduser()).is_dir():
         folder = _download(path, SMALL_FILES)
     if not (folder / "config.json").is_file():
-        raise InputError(f"{path}: there is no config.json, so this is not a model's folder")
+        hint = f"; did you mean {folder / 'model'}?" if (folder / "model/config.json").is_file() else ""
+        raise InputError(f"{path}: there is no config.json, so this is not a model's folder{hint}")
     model_type = read_json(folder / "config.json").get("model_type")
     if model_type not in _FAMILIES:
         raise InputError(f"{path}: the architecture {model_type!r} is not supported; these are: {', '.join(_FAMILIES)}")
