@@ -54,7 +54,7 @@ def _check_settings(folder: RunFolder) -> None:
     ]
     changed = [key for key in folder.changed() if not (key in folder.code and folder.run.accept_new_code)]
     is_only_code = not changes and folder.code.keys() >= set(changed)
-    if changes := changes + [f"the contents of {key} ({now.get(key)}) changed" for key in changed]:
+    if changes := changes + [f"the contents of {key} ({now.get(key) or 'now unset'}) changed" for key in changed]:
         advice = ", or run.accept_new_code=true to go on with it" if is_only_code else ""
         raise InputError(
             f"{folder.path} holds a run that cannot go on like this: {'; '.join(changes)}. Set another run.dir{advice}"

@@ -2,7 +2,7 @@
 run:
   dir: runs/chartqa
   steps: 1000
-  max_decoded_tokens: 36000 # about 30 steps
+  max_decoded_tokens: 36000 # about 24 steps
   val_every: 0
   save_every: 0
   keep_checkpoints: 1
