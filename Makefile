@@ -9,7 +9,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
 # For example: make train NPROC=2 ARGS="run.seed=3 run.dir=runs/seed3"
 # The dry run comes first because torchrun would bury a message about bad input under its own traceback.
-# On a signal torchrun waits this many seconds for the run to save. That of torch 2.11 waits 30, whatever is set.
+# On a signal torchrun waits this many seconds for the run to save.
 train: export TORCH_ELASTIC_SHUTDOWN_TIMEOUT ?= 600
 train: install
 	$(BIN)/python train.py --dry-run --config $(CONFIG) $(ARGS)
