@@ -94,7 +94,7 @@ class PagedCache:
         return origins
 
     def make_room(self) -> int:
-        self._widen(self.lengths.max(initial=0) + 1)
+        self._widen(int(self.lengths.max(initial=0)) + 1)
         while len(self._needing_a_block()) > self._free_count():
             self.branch((np.arange(len(self.lengths)) < len(self.lengths) - 1).astype(np.int64))
         if len(rows := self._needing_a_block()):
@@ -115,7 +115,8 @@ class PagedCache:
         return states
 
     def newest_states(self, row: int, count: int) -> Tensor:
-        blocks, offsets = to_device(_places(self.table[row], self.lengths[row] - count, self.lengths[row]), self.device)
+        end = int(self.lengths[row])
+        blocks, offsets = to_device(_places(self.table[row], end - count, end), self.device)
         return self.states[blocks, offsets]
 
     def hold(self, row: int) -> int:
