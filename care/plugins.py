@@ -41,7 +41,10 @@ def with_keys_of(reference: object, key: str, base: type[Section]) -> type[Secti
         return base
     if not is_plugin(reference) or not callable(function := load_plugin(str(reference))):
         raise InputError(f"{key}: {reference!r} is not of the form path/to/file.py:function")
-    fields = _keyword_fields(function)
+    try:
+        fields = _keyword_fields(function)
+    except NameError as error:  # annotations are evaluated only now, so the file's import did not raise it
+        raise InputError(f"{reference}: its types must be imported when it runs, but {error}") from None
     if taken := fields.keys() & base.model_fields.keys():
         raise InputError(f"{reference}: rename the parameter {min(taken)!r}, which is already a key beside {key}")
     return create_model(base.__name__, __base__=base, **fields)

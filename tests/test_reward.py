@@ -85,3 +85,9 @@ def test_a_function_that_cannot_be_called_is_refused_with_the_config(tmp_path, p
     (tmp_path / "mine.py").write_text(f"def reward({parameters}):\n    return 1, True\n")
     with pytest.raises(InputError, match=r"mine.py:reward must take \(response, row\)"):
         reward_keys({"function": f"{tmp_path}/mine.py:reward"})
+
+
+def test_a_type_that_was_never_imported_is_named(tmp_path):
+    (tmp_path / "mine.py").write_text("def reward(response: str, row: Row):\n    return 1, True\n")
+    with pytest.raises(InputError, match=r"mine.py:reward: .*'Row' is not defined"):
+        reward_keys({"function": f"{tmp_path}/mine.py:reward"})
