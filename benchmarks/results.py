@@ -9,7 +9,7 @@ from typing import Any
 from benchmarks.turns import Step
 from care.files import write_text
 
-Entry = dict[str, Any]
+type Entry = dict[str, Any]
 _SPEEDS = {"flops": ("matrix", "GFLOP/s"), "bytes": ("memory", "GB/s")}
 
 

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from .model.chat import Chat
     from .model.source import Source
 
-Groups = Iterator[tuple[int, list[Rollout]]]  # each problem's index and its unscored episodes, as they finish
-Sampling = Callable[[Sequence[Problem], int], Groups]
+type Groups = Iterator[tuple[int, list[Rollout]]]  # each problem's index and its unscored episodes, as they finish
+type Sampling = Callable[[Sequence[Problem], int], Groups]
 
 
 class AgentSettings(Protocol):

@@ -12,14 +12,13 @@ from dataclasses import dataclass
 from functools import partial
 from queue import SimpleQueue
 from threading import Lock, Thread
-from typing import Any, TypeVar
+from typing import Any
 
 from .errors import BackendDown, ToolError
 from .record import Part
 from .tools import AgentConfig, Outage
 
-T = TypeVar("T")
-Outcome = list[Part] | ToolError
+type Outcome = list[Part] | ToolError
 _Job = Callable[[], bool]  # false if its thread has been given up
 _NAP = 0.05  # seconds. The watcher ends this soon after the last call
 
@@ -39,7 +38,7 @@ class Calls:
         self._is_watched = False
         self._outages: Counter[str] = Counter()  # by tool, since its last result
 
-    def start(self, tool: str, work: Callable[[], list[Part]], then: Callable[[Outcome], T]) -> Future[T]:
+    def start[T](self, tool: str, work: Callable[[], list[Part]], then: Callable[[Outcome], T]) -> Future[T]:
         """What `then` makes of the outcome. While it waits for a thread, it can be cancelled, and uses no time up."""
         call = _Call(tool, work, then, Future())
         self._threads.submit(partial(self._run, call))

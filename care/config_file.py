@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import create_model
+from pydantic import BaseModel, create_model
 
 from .config import Config
 from .errors import InputError
 from .methods import method_keys
-from .settings import Schema, Tree, build, nearest_key, read_overrides
+from .settings import Tree, build, nearest_key, read_overrides
 from .strict_yaml import parse_yaml
 
 BUNDLED = Path(__file__).parent / "configs"
@@ -26,7 +26,9 @@ def load_config(name: str, overrides: Sequence[str] = ()) -> Config:
     return config
 
 
-def build_with_method(schema: type[Schema], tree: Tree, overrides: Sequence[str], origin: str) -> Schema:
+def build_with_method[Schema: BaseModel](
+    schema: type[Schema], tree: Tree, overrides: Sequence[str], origin: str
+) -> Schema:
     """As `build`, with a `method` section that has the chosen method's own keys."""
     changes = read_overrides(overrides, schema)
     chosen = {key: changes[f"method.{key}"] for key in ("name", "over", "advantage") if f"method.{key}" in changes}

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -21,8 +21,6 @@ from .console import recent_warnings, relay_warnings
 from .data import DataError
 from .errors import InputError, RankLost, Stopped, is_shared, shared
 from .pulse import Pulse
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -36,14 +34,14 @@ class World:
     def is_main(self) -> bool:
         return self.rank == 0
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Every rank's small value, on every rank. All must call it."""
         return self._exchange(value, None)
 
-    def concat(self, values: list[T]) -> list[T]:
+    def concat[T](self, values: list[T]) -> list[T]:
         return [value for part in self.gather(values) for value in part]
 
-    def hand_over(self, value: T | None, giver: int, taker: int) -> T | None:
+    def hand_over[T](self, value: T | None, giver: int, taker: int) -> T | None:
         """The giver's value on the taker, and None elsewhere. All ranks must make such calls in the same order."""
         box: list[Any] = [None]
         if self.rank == giver:
@@ -86,7 +84,7 @@ class World:
     def _failure(self, error: BaseException) -> str:
         return f"rank {self.rank} failed:\n{''.join(traceback.format_exception(error)).strip()}"
 
-    def _exchange(self, value: T, error: BaseException | None) -> list[T]:
+    def _exchange[T](self, value: T, error: BaseException | None) -> list[T]:
         slots: list[Any] = [(value, error, [])] * self.size
         if self.size > 1:
             if error and not isinstance(error, InputError | DataError | Stopped):  # a bug; it may not even pickle

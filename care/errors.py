@@ -3,11 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
 
 from safetensors import SafetensorError
-
-E = TypeVar("E", bound=BaseException)
 
 
 class InputError(Exception):
@@ -34,7 +31,7 @@ class Stopped(KeyboardInterrupt):
     """A signal asked the program to end. Its one argument is the signal's number."""
 
 
-def shared(error: E) -> E:
+def shared[E: BaseException](error: E) -> E:
     """Mark an error that all ranks raise at once. They are still in step, and so can save."""
     error.on_all_ranks = True  # type: ignore[attr-defined]
     return error

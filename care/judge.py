@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from threading import Lock
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from PIL import Image
 
@@ -30,8 +30,6 @@ from .judge_text import comparison, read_text, read_yes_no
 if TYPE_CHECKING:
     from .distributed import World
     from .policy import Policy
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -71,13 +69,13 @@ class Judge:
         verdicts = dict(zip(queries, self.verdicts(list(queries.values()), read_yes_no), strict=True))
         return [verdicts.get(index, False) for index in range(len(cases))]
 
-    def verdicts(self, queries: Sequence[Query | str], read: Callable[[str], T | None]) -> list[T | None]:
+    def verdicts[T](self, queries: Sequence[Query | str], read: Callable[[str], T | None]) -> list[T | None]:
         """What `read` makes of each reply. Where that is None, the reply is counted, and asked for again next time."""
         problems = [self._problem(Query(query) if isinstance(query, str) else query) for query in queries]
         with self._turn:
             return self._verdicts(problems, read)
 
-    def despite_refusals(self, queries: Sequence[Query], read: Callable[[str], T | None]) -> list[T | None]:
+    def despite_refusals[T](self, queries: Sequence[Query], read: Callable[[str], T | None]) -> list[T | None]:
         """As `verdicts`, but a refused query is unreadable, so that no one row or episode can stop a run for good."""
         try:
             return self.verdicts(queries, read)
@@ -90,7 +88,7 @@ class Judge:
             warn(f"the judge refused a query, which counts as unreadable: {refusal}")
             return [None]
 
-    def _verdicts(self, problems: list[Problem], read: Callable[[str], T | None]) -> list[T | None]:
+    def _verdicts[T](self, problems: list[Problem], read: Callable[[str], T | None]) -> list[T | None]:
         found: dict[str, T | None] = {}
         missing = []
         for key, problem in {problem.id: problem for problem in problems}.items():

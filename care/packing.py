@@ -16,7 +16,7 @@ import numpy as np
 
 from .rollout import Picture, Prompt
 
-Entry = tuple[int, int, int]  # a sequence's index, the tokens that it shares with the one before, and its length
+type Entry = tuple[int, int, int]  # a sequence's index, the tokens that it shares with the one before, and its length
 
 
 class Tokens(NamedTuple):

@@ -12,7 +12,7 @@ import yaml
 
 from .errors import InputError
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 
 COLD_START, STEP = "cold-start", "step"  # the two phases, as they name their checkpoints
 LOGS = {COLD_START: "cold_start.jsonl", STEP: "metrics.jsonl"}

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError, create_model
 
@@ -11,11 +11,10 @@ from .reward import reward_keys
 from .strict_yaml import parse_yaml
 from .tools import agent_keys
 
-Schema = TypeVar("Schema", bound=BaseModel)
-Tree = dict[str, dict[str, Any]]
+type Tree = dict[str, dict[str, Any]]
 
 
-def build(schema: type[Schema], tree: Tree, overrides: Sequence[str], origin: str = "") -> Schema:
+def build[Schema: BaseModel](schema: type[Schema], tree: Tree, overrides: Sequence[str], origin: str = "") -> Schema:
     changes = read_overrides(overrides, schema)
     for dotted, value in changes.items():
         section, key = dotted.split(".", 1)

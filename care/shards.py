@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, override
 
 import torch
 import torch.distributed.checkpoint as dcp
@@ -76,6 +76,7 @@ class _Writer(dcp.HuggingFaceStorageWriter):
         self.folder, self.numbers, self.own_rank = folder, numbers, rank
         self.files: list[Path] = []
 
+    @override
     def write_data(self, plan: Any, planner: Any) -> Any:
         items = defaultdict(list)
         for item in plan.items:
@@ -95,6 +96,7 @@ class _Writer(dcp.HuggingFaceStorageWriter):
 class _Reader(dcp.HuggingFaceStorageReader):
     _metadata: Any = None
 
+    @override
     def read_metadata(self) -> Any:
         """Once, and not for every tensor: it opens every file."""
         self._metadata = self._metadata or super().read_metadata()

@@ -12,7 +12,7 @@ from torch import Tensor
 from .learner import Learner
 from .sharding import local
 
-Weights = dict[str, Tensor]
+type Weights = dict[str, Tensor]
 _PREFIX, _LEARNER = "snapshot-", "learner"  # of a checkpoint's parts
 
 

@@ -1,7 +1,7 @@
 """YAML, without the readings that would silently change what a config says."""
 
 import re
-from typing import Any
+from typing import Any, override
 
 import yaml
 
@@ -24,6 +24,7 @@ def parse_yaml(text: str | bytes, place: str) -> Any:
 
 
 class _StrictLoader(yaml.SafeLoader):
+    @override
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         """PyYAML lets a repeated key silently replace the first, and with it a whole section."""
         seen = set()

@@ -8,7 +8,7 @@ import asyncio
 import inspect
 import traceback
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, override
 
 from PIL import Image
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
@@ -146,5 +146,6 @@ def _picture(image: Image.Image) -> Image.Image:
 
 
 class _Untitled(GenerateJsonSchema):
+    @override
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False

@@ -17,7 +17,7 @@ from .run_files import COLD_START, STEP, Json, numbers
 from .run_folder import RunFolder
 
 CLOSING_SECONDS = 60
-Lines = Iterator[tuple[str, Json]]  # each with its phase, until the run ends
+type Lines = Iterator[tuple[str, Json]]  # each with its phase, until the run ends
 
 
 class Trackers:

@@ -16,7 +16,7 @@ _NAME = re.compile(r"[\w-]*(?: question| answer)?", re.ASCII | re.IGNORECASE)  #
 _KEYS = (("question", "answer"), ("questions", "answers"), ("q", "a"))
 _EXAMPLE = '[{"question": "How many bars are there?", "answer": "4"}]'
 
-Numbered = dict[int, Any]
+type Numbered = dict[int, Any]
 
 
 class Malformed(Exception):

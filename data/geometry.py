@@ -11,7 +11,7 @@ from PIL import Image
 from .problem import Check
 from .scene import COLOURS, SIDE, Question, Scene, ask, canvas, write
 
-Point = complex  # x + iy, with y upward
+type Point = complex  # x + iy, with y upward
 
 
 def scene(rng: random.Random) -> Scene:
@@ -62,7 +62,7 @@ def _rectangle(
     return corners, marks, questions
 
 
-Work = Callable[[int, int], tuple[int, str]]  # the two marked numbers -> the answer and the reasoning
+type Work = Callable[[int, int], tuple[int, str]]  # the two marked numbers -> the answer and the reasoning
 
 
 def _ask(x: int, y: int, slip: int, checks: list[str], kind: str, text: str, work: Work) -> Question:

@@ -50,9 +50,9 @@ def _flat(patterns: list[str]) -> list[str]:
 def _data_names(folder: Path) -> list[str]:
     """In the order in which a person would number them."""
     names = []
-    for parent, folders, files in os.walk(folder, followlinks=True):
+    for parent, folders, files in folder.walk(follow_symlinks=True):
         folders[:] = [name for name in folders if not name.startswith((".", "__"))]
-        inside = Path(parent).relative_to(folder)
+        inside = parent.relative_to(folder)
         for name in files:
             if name.lower().removesuffix(".gz").endswith(SUFFIXES) and name[0] != "." and name not in _NOT_ROWS:
                 names.append((inside / name).as_posix())

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, NoReturn
 
 from PIL import Image
 
-ImageSource = Path | Callable[[], Image.Image | bytes]  # a file, a drawing, or a picture stored inside another file
-Corners = tuple[float, float, float, float]  # x1, y1, x2, y2
+type ImageSource = Path | Callable[[], Image.Image | bytes]  # a file, a drawing, or a picture inside another file
+type Corners = tuple[float, float, float, float]  # x1, y1, x2, y2
 
 OPTIONAL_TEXTS = ("system", "reasoning", "response", "mistake")
 AGENT_FIELDS = ("rubrics", "rubric_entities", "rubric_facts", "gold_box")
@@ -21,7 +21,7 @@ class RowError(DataError):
     """A fault in one row. Those after it can still be read."""
 
 
-Report = Callable[[DataError], None]  # is given each fault; if it returns, the reading goes on
+type Report = Callable[[DataError], None]  # is given each fault; if it returns, the reading goes on
 
 
 def stop(error: DataError) -> NoReturn:

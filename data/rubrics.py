@@ -23,7 +23,7 @@ _FACT_WORDS = 5  # on each side of a hop's answer: enough to tell its passage fr
 _MENTIONS = 3
 _EXAMPLE = '["<E1> wrote Brand.", "<E1> was a citizen of <E0>."]'
 
-Texts = tuple[str, ...]
+type Texts = tuple[str, ...]
 
 
 class Rubrics(NamedTuple):

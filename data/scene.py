@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from functools import cache
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from PIL import Image, ImageDraw, ImageFont
 
 from .problem import Check
-
-T = TypeVar("T")
 
 SIDE = 512
 COLOURS = ["#d62728", "#1f77b4", "#2ca02c", "#ff7f0e", "#9467bd", "#8c564b", "#17becf"]
@@ -23,10 +21,10 @@ class Question(NamedTuple):
     checklist: tuple[Check, ...]  # what the reasoning reads from the picture, and no more
 
 
-Scene = tuple[Callable[[], Image.Image], list[Question]]  # drawn only when its pixels are needed
+type Scene = tuple[Callable[[], Image.Image], list[Question]]  # drawn only when its pixels are needed
 
 
-def ask(
+def ask[T](
     kind: str, text: str, work: Callable[[T], tuple[object, str]], reading: T, misreading: T, checklist: Iterable[Check]
 ) -> Question:
     """`work` takes something read from the picture to the answer and the reasoning."""

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from decimal import Context, Decimal, DivisionByZero, InvalidOperation, Overflow, Underflow
 from fractions import Fraction
 
-Real = Fraction | Decimal
+type Real = Fraction | Decimal
 
 CONTEXT = Context(prec=80, Emin=-9999, Emax=9999, traps=[DivisionByZero, InvalidOperation, Overflow, Underflow])
 TOLERANCE = Decimal("1e-65")  # relative

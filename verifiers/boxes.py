@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 
 from .turns import TOOL_TURNS
 
-Size = tuple[int, int]  # width, height
+type Size = tuple[int, int]  # width, height
 
 IOU_FLOOR = 0.25  # an overlap up to this earns nothing
 MIN_COVERAGE = 0.95

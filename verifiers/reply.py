@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from .latex import find_groups
 
 Style = Literal["tags", "boxed"]
-Span = tuple[int, int]  # character offsets, end exclusive
+type Span = tuple[int, int]  # character offsets, end exclusive
 
 THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
 ANSWER_OPEN, ANSWER_CLOSE = "<answer>", "</answer>"

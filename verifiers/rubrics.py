@@ -20,7 +20,7 @@ from .citations import cited_pages, read_report
 ALPHA = 0.3
 _ENTITY = re.compile(r"<E([0-9]{1,3})>")
 
-Names = Mapping[int, str]  # by the entity's number; one that is not named is absent
+type Names = Mapping[int, str]  # by the entity's number; one that is not named is absent
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from fractions import Fraction
 from .arithmetic import PI, E
 
 # A number, a variable's name, or an operation of `arithmetic.OPERATIONS` followed by its operands.
-Tree = Fraction | Decimal | str | tuple
+type Tree = Fraction | Decimal | str | tuple
 
 MAX_DEPTH = 30
 MAX_TOKENS = 250

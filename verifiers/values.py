@@ -83,7 +83,7 @@ class Bag:
     kind: ClassVar = "set"
 
 
-Value = Text | Scalar | Clock | Ratio | Relation | Named | Row | Bag
+type Value = Text | Scalar | Clock | Ratio | Relation | Named | Row | Bag
 
 
 def same(answer: Value, gold: Value) -> bool:

@@ -7,14 +7,13 @@ import tempfile
 import tomllib
 from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from benchmarks.turns import MAXRSS_PER_GIB
 
 ROOT = Path(__file__).parents[2]
 COMMANDS: dict[str, str] = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]
 _LAUNCH = [sys.executable, "-I", "-S", str(Path(__file__).with_name("launch.py"))]
-T = TypeVar("T")
 
 
 class Cost(NamedTuple):
@@ -35,16 +34,16 @@ class Desk:
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.folder))
 
-    def once(self, function: Callable[..., T], *arguments: Hashable) -> T:
+    def once[T](self, function: Callable[..., T], *arguments: Hashable) -> T:
         if (key := (function, *arguments)) not in self._kept:
             self._kept[key] = function(*arguments)
         return self._kept[key]
 
-    def made(self, write: Callable[..., T], *arguments: Hashable) -> T:
+    def made[T](self, write: Callable[..., T], *arguments: Hashable) -> T:
         """An input, written once into a folder of its own."""
         return self.once(self._make, write, *arguments)
 
-    def _make(self, write: Callable[..., T], *arguments: Hashable) -> T:
+    def _make[T](self, write: Callable[..., T], *arguments: Hashable) -> T:
         return write(self.new_folder(), *arguments)
 
     def command(self, name: str, *arguments: object) -> Cost:

@@ -13,7 +13,7 @@ from PIL import Image
 from benchmarks.verifier import generated_cases
 from care.files import json_lines
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 _PEOPLE = 10_000
 
 

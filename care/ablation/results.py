@@ -18,7 +18,7 @@ from .jobs import is_finished
 from .sweep import Sweep, run_folder
 from .table import Row, as_logged, cells_of, markdown
 
-Seeds = dict[int, Log]
+type Seeds = dict[int, Log]
 _AXES: tuple[Axis, ...] = ("tokens", "seconds")
 _USUAL_COLUMNS = {"val_calls": "Calls", "val_reward_rubric_share": "Rubric share", "val_reward_iou": "IoU"}
 _LAST_STEPS = 10  # over which a field of training is averaged, since each step has other problems

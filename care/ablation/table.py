@@ -8,7 +8,7 @@ from ..formats import amount
 from ..report.curves import Axis
 from ..statistics import mean_and_margin
 
-Row = dict[str, list[float]]
+type Row = dict[str, list[float]]
 
 
 def cells_of(name: str, row: Row, against: str) -> dict[str, str]:

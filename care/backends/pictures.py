@@ -3,6 +3,7 @@
 import hashlib
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ from ..errors import BackendDown, ToolError
 from .disk import cached
 from .documents import Document, Hit, best, document_of
 
-Features = Callable[[list[Image.Image]], ArrayLike]  # [pictures, width]
+type Features = Callable[[list[Image.Image]], ArrayLike]  # [pictures, width]
 _BATCH = 16
 _FILE = "features.npy"
 
@@ -81,8 +82,8 @@ class PictureSearch:
     def _all_vectors(self, features: Features) -> np.ndarray:
         batches = []
         with progress("indexing", len(self._sources), "picture", delay=1) as bar:
-            for start in range(0, len(self._sources), _BATCH):
-                images = [load_image(source, self._origin) for source in self._sources[start : start + _BATCH]]
+            for sources in batched(self._sources, _BATCH):
+                images = [load_image(source, self._origin) for source in sources]
                 batches.append(self._vectors(features, images))
                 bar.update(len(images))
         return np.concatenate(batches)

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlencode
 
 from ..data import RowError
@@ -18,7 +18,6 @@ from ..errors import BackendDown
 from .documents import Document, Hit, document_of
 from .transport import Failure, Transport, content
 
-T = TypeVar("T")
 FIRST_WAIT = 1.0  # seconds before the first retry; it doubles with each
 _LONGEST_WAIT = 60
 _MAX_REPLY = 256 << 20  # bytes
@@ -40,7 +39,7 @@ class _Server:
         except Failure as failure:
             raise BackendDown(f"the address of {self.name} {failure}") from None
 
-    def _retried(self, attempt: Callable[[], T]) -> T:
+    def _retried[T](self, attempt: Callable[[], T]) -> T:
         for number in range(self.retries + 1):
             try:
                 return attempt()

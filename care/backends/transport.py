@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 
 from ..data.extras import require
 
-Address = tuple[str, int]  # an IP address and a port
-Resolver = Callable[[str, int], list[Address]]
+type Address = tuple[str, int]  # an IP address and a port
+type Resolver = Callable[[str, int], list[Address]]
 PORTS = {"http": 80, "https": 443}
 _HEADERS = {"User-Agent": "care-rl", "Accept-Encoding": "gzip", "Connection": "close"}
 _ENCODINGS = ("identity", "gzip", "x-gzip", "deflate")

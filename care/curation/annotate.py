@@ -9,6 +9,7 @@ import shutil
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -167,7 +168,7 @@ def _take(entry: _Entry, reply: str | InputError, annotation: Annotation, mark: 
         entry.fate = "failed" if len(entry.refused) == attempts else None
 
 
-def _replies(entries: list[_Entry], annotation: Annotation, judge: Judge) -> list[str | InputError]:
+def _replies(entries: Sequence[_Entry], annotation: Annotation, judge: Judge) -> list[str | InputError]:
     """For each row, the reply, or the judge's refusal to take its query."""
     try:
         # Read by `str`, every reply is saved, even a blank one.
@@ -181,8 +182,7 @@ def _replies(entries: list[_Entry], annotation: Annotation, judge: Judge) -> lis
             raise
     # One row may be the cause. Halves keep the others side by side; after an outage, one more try is enough.
     size = (len(entries) + 1) // 2 if is_refusal else 1
-    parts = (entries[start : start + size] for start in range(0, len(entries), size))
-    return [reply for part in parts for reply in _replies(part, annotation, judge)]
+    return [reply for part in batched(entries, size) for reply in _replies(part, annotation, judge)]
 
 
 def _query(entry: _Entry, annotation: Annotation) -> Query:

@@ -3,21 +3,18 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from itertools import batched
 
 from ..console import progress
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 _THREADS = min(16, os.cpu_count() or 1)  # each holds a whole picture or two
 _CHUNK = 1024
 
 
-def in_threads(work: Callable[[T], U], items: Sequence[T], label: str, unit: str = "picture") -> Iterator[U]:
+def in_threads[T, U](work: Callable[[T], U], items: Sequence[T], label: str, unit: str = "picture") -> Iterator[U]:
     """In order."""
     with ThreadPoolExecutor(_THREADS) as pool, progress(label, len(items), unit) as bar:
-        for start in range(0, len(items), _CHUNK):
-            for result in pool.map(work, items[start : start + _CHUNK]):
+        for chunk in batched(items, _CHUNK):
+            for result in pool.map(work, chunk):
                 bar.update()
                 yield result

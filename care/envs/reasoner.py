@@ -55,7 +55,7 @@ class Move(NamedTuple):
     answer: str | None  # or this
 
 
-Reasoner = Callable[[Sequence[Desk]], list[Move | None]]  # None where its reply cannot be read
+type Reasoner = Callable[[Sequence[Desk]], list[Move | None]]  # None where its reply cannot be read
 
 
 def read_move(reply: str, must_rate: bool = False, may_ask: bool = False) -> Move | None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import batched
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -127,8 +128,7 @@ class Team(Zoomer):
             return (rollout for _, (rollout,) in sample(requests, 1))
 
         questions = [index for index, problem in enumerate(problems) if is_question(problem)]
-        for first in range(0, len(questions), _TOGETHER):
-            own = questions[first : first + _TOGETHER]
+        for own in batched(questions, _TOGETHER):
             tries = [self.inquire([problems[index] for index in own], search) for _ in range(count)]
             for index, *inquiries in zip(own, *tries, strict=True):
                 yield index, [inquiry.rollout for inquiry in inquiries]

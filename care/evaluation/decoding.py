@@ -1,7 +1,7 @@
 """One model's replies to every problem: shared out among the ranks, and saved as each finishes."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import batched
 
 from .. import console
 from ..agent import Agent
@@ -86,7 +86,7 @@ def _episodes(
         (index, [rollout.episode for rollout in group if rollout.episode])  # a rollout also holds pixels
         for index, group in policy.episodes(problems, agent, count)
     )
-    while groups := list(islice(finished, together)):
+    for groups in batched(finished, together):
         scores = iter(policy.score([episode for _, group in groups for episode in group], agent))
         for index, group in groups:
             replies: Decoded = [(each.reply, each.ending != "reply", Played.of(each, next(scores))) for each in group]

@@ -11,8 +11,8 @@ from ..errors import InputError, writing
 from ..files import json_lines, read_object, write_text
 
 SUMMARY, PREDICTIONS = "summary.json", "predictions.jsonl"
-Json = dict[str, Any]
-Decoded = list[tuple[Any, ...]]  # each sample's text and whether it was cut off; for an agent, also its `Played`
+type Json = dict[str, Any]
+type Decoded = list[tuple[Any, ...]]  # each sample's text and whether it was cut off; for an agent, also its `Played`
 
 # What makes two evaluations the same. Paths are not among them: files may move.
 _IDENTITY = ("weights_hash", "prompt", "decoding", "method", "agent", "backend", "scoring", "data_hash", "scorer")

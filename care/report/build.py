@@ -1,6 +1,5 @@
 """What `care-report` does: find runs and evaluations under some folders, and write their page."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -53,8 +52,7 @@ def report(folders: Sequence[Path], out: Path | None, picture: Path | None = Non
 
 def _find(folder: Path) -> list[Path]:
     def below(top: Path) -> Iterator[Path]:
-        for name, children, _ in os.walk(top, followlinks=True):
-            path = Path(name)
+        for path, children, _ in top.walk(follow_symlinks=True):
             if is_found := is_run(path) or is_evaluation(path):
                 yield path
             is_last = is_found or len(path.relative_to(top).parts) == _DEPTH

@@ -9,8 +9,8 @@ import numpy as np
 from ..statistics import mean_and_margin
 from .runs import Log
 
-Values = np.ndarray | Sequence[float]
-Axis = Literal["step", "tokens", "seconds"]
+type Values = np.ndarray | Sequence[float]
+type Axis = Literal["step", "tokens", "seconds"]
 AXES: dict[Axis, str] = {"step": "steps", "tokens": "decoded tokens", "seconds": "training time"}
 MAX_POINTS = 200
 

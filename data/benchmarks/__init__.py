@@ -16,7 +16,7 @@ from .entry import Entry, flattened
 
 __all__ = ["BENCHMARKS", "Benchmark", "Entry", "flattened", "load_benchmark", "load_entries"]
 
-Read = Callable[[Iterable[Row]], Iterator[Entry]]
+type Read = Callable[[Iterable[Row]], Iterator[Entry]]
 
 
 @dataclass(frozen=True)

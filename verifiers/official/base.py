@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ..verdict import Verdict, verify
 
 # A judge: all the prompts of one round in, their replies out, in order. It raises on an outage.
-Ask = Callable[[list[str]], list[str]]
+type Ask = Callable[[list[str]], list[str]]
 
 
 @dataclass(frozen=True)

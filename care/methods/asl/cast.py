@@ -10,7 +10,7 @@ from ...policy import Policy
 from ...rollout import Rollout
 from ...snapshots import Snapshots
 
-Answers = list[str | None]  # None for a try that gave none
+type Answers = list[str | None]  # None for a try that gave none
 
 
 @dataclass
