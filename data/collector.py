@@ -4,19 +4,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_FULL_COLLECTION_AFTER = 200  # partial ones, in place of Python's 10. Importing torch and transformers takes about 100
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """While problems are read, which hold no cycles."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
+_FULL_COLLECTION_AFTER = 200  # partial ones, in place of Python's 10. Importing torch and transformers takes about 30
 
 
 @contextmanager

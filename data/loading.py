@@ -5,7 +5,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from .collector import collector_paused
 from .generated import NAMES, generate
 from .locations import data_files
 from .problem import DataError, Problem, Report, stop
@@ -16,7 +15,6 @@ from .sources import GENERATED, Part, parse_source
 _LEAST_SHARE = 1e-4  # a step that needs a problem from a rarer part would pass over thousands of repeats to reach it
 
 
-@collector_paused()
 def load_problems(
     source: str, split: str, seed: int = 0, needs_answer: bool = True, report: Report = stop
 ) -> list[Problem]:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..collector import collector_paused
 from ..fields import Fields
 from ..locations import data_files, local_path
 from ..problem import DataError, Problem
@@ -103,7 +102,6 @@ def load_benchmark(name: str, data: str | Path | None = None) -> list[Problem]:
     return [entry.problem for entry in load_entries(name, str(data) if data else None)]
 
 
-@collector_paused()
 def load_entries(name: str, data: str | None = None, limit: int | None = None) -> list[Entry]:
     if name not in BENCHMARKS:
         raise DataError(f"{name!r} is not one of the benchmarks {', '.join(BENCHMARKS)}")
