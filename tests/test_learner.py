@@ -128,11 +128,11 @@ def test_every_loss_gives_the_same_updates_for_any_micro_batch_size(qwen, term):
 def test_several_updates_use_the_old_policy_and_denominators_of_their_own(qwen):
     samples = [sample for sample in varied_samples(qwen) if isinstance(sample.term, TokenClip)]
     learner, stock = learner_for(qwen.fresh_model(True)), copy.deepcopy(qwen.stock)
-    sgd = torch.optim.SGD(learner.trained.values(), lr=0.3)  # AdamW would magnify rounding in tiny gradients
+    sgd = torch.optim.SGD(learner.trained.values(), lr=0.03)  # AdamW would magnify rounding in tiny gradients
     learner.optimizer.step = lambda lr: sgd.step()
-    metrics = learner.update(samples, lr=0.3, updates=2)
+    metrics = learner.update(samples, lr=0.03, updates=2)
 
-    optimizer = torch.optim.SGD(stock.parameters(), lr=0.3)
+    optimizer = torch.optim.SGD(stock.parameters(), lr=0.03)
     for orders, logged in zip(({0, 1, 2}, {3, 4}), metrics["loss"], strict=True):
         part = [sample for sample in samples if sample.rollout.problem.order in orders]
         loss = plain_loss(qwen, stock, part, old=qwen.stock)
@@ -143,7 +143,7 @@ def test_several_updates_use_the_old_policy_and_denominators_of_their_own(qwen):
         optimizer.step()
         optimizer.zero_grad()
     for ours, theirs in pairs(qwen, learner.trained, stock):
-        assert_close(ours, theirs, atol=1e-5, rtol=0)
+        assert_close(ours, theirs, atol=1e-6, rtol=0)
 
 
 def test_a_sequences_ratio_takes_in_its_tokens_without_credit(qwen):
