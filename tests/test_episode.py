@@ -316,7 +316,7 @@ def divide(a: int, b: int = 1):
     [
         (call("divide", a="6", b=2), "divide", '{"quotient":3}'),
         (call("divide", a=-1), "divide", "Error: that is negative"),
-        (call("divide", a=1, b=0), "divide", "Error: ZeroDivisionError: integer division or modulo by zero"),
+        (call("divide", a=1, b=0), "divide", "Error: ZeroDivisionError: division by zero"),
         (call("divide", a=404), "divide", "Error: FileNotFoundError\n"),
         (call("divide", a="six"), None, "Error: divide: a: Input should be a valid integer"),
         (call("divide", a=1, episode=2), None, "Error: divide: episode: Extra inputs"),
