@@ -536,7 +536,8 @@ def test_a_resume_repeats_the_run_over_any_method(qwen, tmp_path, method):
 
 
 def test_two_ranks_and_a_resume_train_what_one_process_does(qwen, tmp_path):
-    one, two = two_runs(qwen, tmp_path, over="care", group_size=3)
+    # With seed 0, one gradient cancels to about AdamW's epsilon, where its rounding decides the step.
+    one, two = ([*run, "run.seed=1"] for run in two_runs(qwen, tmp_path, over="care", group_size=3))
     train.main([*one, "run.steps=3"])
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", "-m", "care.train"]
     subprocess.run([*torchrun, *two, "run.steps=2"], check=True, timeout=600, env=os.environ | {"OMP_NUM_THREADS": "1"})
