@@ -10,6 +10,7 @@ from .problem import DataError, RowError
 from .row import MAX_ROW, Row, WrittenNumber, check_text, open_text, text_lines, too_long
 
 DECODER = json.JSONDecoder(parse_float=WrittenNumber)
+_MAX_DEPTH = 100  # the decoder goes far deeper than Python code that walks a row can
 _CHUNK = 1 << 20
 _SPACE = re.compile(r"\s*")
 _LIST_OF_OBJECTS = re.compile(r"\[\s*\{")
@@ -41,7 +42,7 @@ def _lines(path: Path) -> Iterator[Row | RowError]:
         try:
             fields = DECODER.decode(line)
         except (ValueError, RecursionError) as error:
-            cause = _cause(error.msg, line, error.pos) if isinstance(error, json.JSONDecodeError) else error
+            cause = _cause(error.msg, line, error.pos) if isinstance(error, json.JSONDecodeError) else _limit(error)
             yield RowError(f"{origin}: not valid JSON ({cause}); each line must be one whole object")
         else:
             yield _row(origin, fields, folder)
@@ -75,12 +76,17 @@ def _keyed(document: "_Document") -> Iterator[Row | RowError]:
         else:
             yield _row(f"{name}, row {key!r}", {"id": key} | value if isinstance(value, dict) else value, folder)
     if single and not wraps:
-        yield Row(name, single, folder)
+        yield _row(name, single, folder)
 
 
 def _is_a_column(key: str, value: Any) -> bool:
     """As pandas writes a table unless it is told otherwise: {"question": {"0": ..., "1": ...}, ...}."""
     return isinstance(value, dict) and bool(value) and all(map(str.isdecimal, value)) and not key.isdecimal()
+
+
+def _limit(error: Exception) -> str:
+    """Which of Python's own limits the text broke."""
+    return "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
 
 
 def _cause(fault: str, text: str, at: int) -> str:
@@ -90,7 +96,18 @@ def _cause(fault: str, text: str, at: int) -> str:
 def _row(origin: str, fields: Any, folder: Path) -> Row | RowError:
     if not isinstance(fields, dict):
         return RowError(f"{origin}: each row must be one JSON object, not {json.dumps(fields)[:60]}")
+    if _is_too_deep(fields):
+        return RowError(f"{origin}: the row is nested more than {_MAX_DEPTH} deep")
     return Row(origin, fields, folder)
+
+
+def _is_too_deep(fields: dict[str, Any]) -> bool:
+    level: list[Any] = [fields]
+    for _ in range(_MAX_DEPTH):
+        inner = (value for each in level for value in (each.values() if isinstance(each, dict) else each))
+        if not (level := [value for value in inner if isinstance(value, (list, dict))]):
+            return False
+    return True
 
 
 class _Document:
@@ -134,7 +151,7 @@ class _Document:
                     self.at = error.pos
                     raise self.error(error.msg) from None
             except (ValueError, RecursionError) as error:
-                raise self.error(str(error)) from None
+                raise self.error(_limit(error)) from None
             else:
                 if end < len(self.text) or not self._read_on():  # a number may go on past the window
                     self.at = end
