@@ -211,7 +211,9 @@ def test_real_export_keeps_full_precision_and_the_pixel_budget(smolvlm, tmp_path
 
 
 @pytest.mark.parametrize("rows", [(1,), (37,), (2, 5)])
-def test_fast_linear_has_the_values_and_gradients_of_the_plain_one(rows):
+@pytest.mark.parametrize("vectors", ["AVX2", "AVX512"])  # which picks the kernel
+def test_fast_linear_has_the_values_and_gradients_of_the_plain_one(rows, vectors, monkeypatch):
+    monkeypatch.setattr(linear, "_VECTORS", vectors)
     layer, x, grad = Linear(384, 512), torch.randn(*rows, 384, requires_grad=True), torch.randn(*rows, 512)
     inputs = (x, layer.weight, layer.bias)
     ours, plain = layer(x), torch.nn.functional.linear(*inputs)

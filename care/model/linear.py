@@ -1,7 +1,8 @@
 """Matrix products, by the fastest fp32 kernel that torch ships.
 
-On x86 `F.linear` calls MKL, which runs at half the speed of oneDNN on AMD processors and is slow on the few rows of
-a decoding step everywhere. The choice is a fixed rule and not a timing, so that a run repeats bit for bit.
+On x86 `F.linear` calls MKL, which is slow on the few rows of a decoding step; oneDNN, on weights in its own layout, is
+not. On many rows MKL is a little faster with AVX2, and half as fast on an AMD processor with AVX-512. The choice is a
+fixed rule and not a timing, so that a run repeats bit for bit.
 """
 
 from collections.abc import Callable
@@ -11,7 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+_VECTORS = torch.backends.cpu.get_cpu_capability()
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and _VECTORS.startswith("AVX")
 _SMALLEST = 1 << 17  # below this many weights, setting up the call costs more than the product
 
 Origin = tuple[Callable[[Tensor], Tensor], Tensor]  # a cheap function, and what it made a layer's input from
@@ -23,7 +25,7 @@ def _suits_onednn(weight: Tensor) -> bool:
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """x @ weight.T + bias, outside autograd."""
-    if weight.is_mkldnn or (x.numel() and _suits_onednn(weight)):
+    if weight.is_mkldnn or (_VECTORS == "AVX512" and x.numel() and _suits_onednn(weight)):
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
     return F.linear(x, weight, bias)
 
