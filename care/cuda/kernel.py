@@ -1,6 +1,6 @@
 """Attention for one new token a row over a paged cache, in Triton, which every CUDA build of torch on Linux brings.
 
-torch 2.11 has no paged attention, and that of later releases would bake the cache's address into a CUDA graph.
+torch's own paged attention would bake the cache's address into a CUDA graph.
 `_scan` reads the past, split over several programs when rows are too few to fill the GPU. `_merge` joins their parts
 with the new token, by log-sum-exp, which is safe as no gradient flows here, and stores that token.
 """
