@@ -1,4 +1,4 @@
-# CARE on a tiny random model: offline, in about half a minute. It shows the machinery, not a result.
+# CARE on a tiny random model: offline, in about a minute. It shows the machinery, not a result.
 # Steps 1 to 5 are pinned to the paper's constants, whatever the defaults become.
 run:
   dir: runs/tiny
